@@ -1,0 +1,1 @@
+"""One run of regularized reinforcement learning. `harness.api` is the Python interface."""

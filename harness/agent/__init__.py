@@ -1,0 +1,1 @@
+"""Acting and learning, as pure functions of an explicit state."""

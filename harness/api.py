@@ -1,0 +1,118 @@
+"""The Python interface: train from gin files, and use what a run has learned."""
+
+import contextlib
+from collections.abc import Sequence
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import ArrayLike
+
+from harness import device, seeds, trees
+from harness import video as videos
+from harness.agent import agent
+from harness.config import load as configs
+from harness.errors import UserError
+from harness.loop import training
+from harness.loop.evaluation import Evaluator
+from harness.loop.setup import make_env
+from harness.storage import folder, logs, record
+from harness.storage.checkpoints import CheckpointStore
+
+MAX_EPISODES = 1_000_000
+_MAX_EVALUATION_COPIES = 10
+
+
+def train(
+    gin_files: str | Path | Sequence[str | Path],
+    gin_bindings: str | Sequence[str] = (),
+    *,
+    env: str | None = None,
+    seed: int | None = None,
+    label: str | None = None,
+    base_dir: str | Path | None = None,
+) -> Path:
+    """Does what `python -m harness.run` does, and returns the run's folder."""
+    files = [gin_files] if isinstance(gin_files, str | Path) else gin_files
+    bindings = [gin_bindings] if isinstance(gin_bindings, str) else gin_bindings
+    config = configs.load(files, bindings, env=env, seed=seed, label=label)
+    path = Path(base_dir).expanduser() if base_dir else training.default_folder(config)
+    training.train(config, path)
+    return path
+
+
+def load(run: str | Path) -> "SavedRun":
+    """Opens the newest weights of a run, finished or not. Nothing in its folder changes."""
+    return SavedRun(Path(run).expanduser())
+
+
+class SavedRun:
+    """Observations are stacks of frames, of `observation_shape`: one, or a batch of them."""
+
+    def __init__(self, path: Path) -> None:
+        self.record = record.read(path)
+        self.metrics = logs.read_metrics(path)
+        self._config = configs.load([path.absolute() / folder.CONFIG])
+        self._experiment = self._config.experiment
+        checkpoint = CheckpointStore(path).load_newest()
+        if checkpoint is None:
+            raise UserError(f"{path} has no checkpoint yet.")
+        self.agent_steps = checkpoint.manifest.agent_steps
+
+        device.start()
+        self._key = seeds.key(self.record.seed, seeds.Stream.EVALUATION)
+        with self._config.active(), contextlib.closing(make_env(self._experiment, 1)) as env:
+            player = agent.for_evaluation(self._experiment, env.spec, 1)
+            shapes = jax.eval_shape(player.init, self._key, self._key, self._key)
+        self._actor = player.actor
+        self._action_values = jax.jit(self._one_by_one)
+        self.params = trees.from_arrays(shapes.params, checkpoint.under("params"))
+        self.observation_shape: tuple[int, ...] = shapes.actor.stack.shape[1:]
+        self.num_actions = env.spec.num_actions
+
+    def action_values(self, observations: ArrayLike) -> np.ndarray:
+        """Mean values, one per action. IQN's quantile draws are the same in every call."""
+        stacks, shape = np.asarray(observations), self.observation_shape
+        if shape[-1] == 1 and stacks.shape[-len(shape) :] != shape:
+            stacks = stacks[..., None]  # A stack of one frame may leave its axis out.
+        if stacks.shape[-len(shape) :] != shape:
+            raise UserError(f"Expected observations of shape {shape}, got {np.shape(observations)}.")
+        dtype = self._actor.spec.frame_dtype
+        if dtype == np.uint8 and not np.array_equal(stacks, stacks.astype(dtype)):
+            raise UserError("Expected pixels as whole numbers from 0 to 255.")
+        with self._config.active():
+            q = self._action_values(self.params, stacks.astype(dtype).reshape(-1, *shape))
+        return np.array(q).reshape(*stacks.shape[: -len(shape)], self.num_actions)
+
+    def policy(self, observations: ArrayLike) -> np.ndarray:
+        """The regularized policy π: softmax(q / τ), or greedy without entropy."""
+        q = jnp.asarray(self.action_values(observations))
+        return np.array(self._experiment.regularizer(q).policy)
+
+    def evaluate(
+        self, episodes: int = 100, *, seed: int = 0, video: str | Path | None = None
+    ) -> list[float]:
+        """Raw returns of whole episodes, acting as in training but with `Agent.epsilon_eval`."""
+        if not 1 <= episodes <= MAX_EPISODES or seed < 0:
+            raise UserError(f"Ask for 1 to {MAX_EPISODES:,} episodes, and a seed of 0 or more.")
+        if video:
+            videos.check_path(video := Path(video).expanduser())
+        copies = max(n for n in range(1, _MAX_EVALUATION_COPIES + 1) if episodes % n == 0)
+        # Two numbers on the path keep these episodes apart from the evaluations in training.
+        own_seed = seeds.derive(self.record.seed, seeds.Stream.EVALUATION, seed, 0)
+        with self._config.active(), contextlib.closing(make_env(self._experiment, copies)) as env:
+            evaluator = Evaluator(self._experiment, env)
+            played = evaluator.episodes(self.params, own_seed, min_episodes=episodes)
+            if video:
+                rate = 60 / self._experiment.frame_skip if self._experiment.atari else 25
+                videos.write(Path(video), evaluator.film(played[0]), rate)
+        return [episode.score for episode in played]
+
+    def _one_by_one(self, params: agent.Params, stacks: jax.Array) -> jax.Array:
+        """Keeps each result independent of its batch, and memory bounded."""
+
+        def values(stack: jax.Array) -> jax.Array:
+            return self._actor.network.action_values(params, stack[None], jnp.array(self._key))[0]
+
+        return jax.lax.map(values, stacks, batch_size=32)

@@ -1,0 +1,39 @@
+"""What the commands share: absl's flags, messages on stderr, and errors without tracebacks."""
+
+import logging
+import signal
+import sys
+from collections.abc import Callable
+
+from absl import app
+
+from harness.errors import UserError
+
+
+class _Stderr(logging.Handler):
+    """Looks stderr up for each message, because the progress bar replaces it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        warning = "Warning: " if record.levelno >= logging.WARNING else ""
+        print(warning + record.getMessage(), file=sys.stderr)
+
+
+def run(command: Callable[[list[str]], None]) -> None:
+    """Calls the command with its positional arguments, and exits."""
+
+    def main(argv: list[str]) -> int:
+        logging.getLogger().setLevel(logging.WARNING)  # absl would show every library's notes.
+        logger = logging.getLogger("harness")
+        logger.setLevel(logging.INFO)
+        logger.addHandler(_Stderr())
+        logger.propagate = False
+        try:
+            command(argv[1:])
+        except (UserError, OSError) as error:
+            print(error, file=sys.stderr)
+            return error.exit_code if isinstance(error, UserError) else 1
+        except KeyboardInterrupt:
+            return 128 + signal.SIGINT
+        return 0
+
+    app.run(main)

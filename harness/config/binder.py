@@ -1,0 +1,167 @@
+"""Builds frozen dataclasses from bindings, and keeps track of what was read."""
+
+import dataclasses
+import typing
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeVar
+
+import gin
+
+from harness.config import user_code, values
+from harness.config.statements import Binding, Macro, Reference, binding_key
+from harness.errors import SettingError, UserError, suggest
+
+Section = TypeVar("Section")
+
+SWITCH = "enabled"
+
+
+class Binder:
+    """`sections` are the dataclasses that gin files may name. `switched` ones are off at first."""
+
+    def __init__(
+        self, bindings: Iterable[Binding], sections: Sequence[type], switched: Sequence[type]
+    ) -> None:
+        self._sections = {section.__name__: section for section in (*sections, *switched)}
+        self._switched = switched
+        self.user_code = user_code.UserCode()
+        self.effective: dict[str, str] = {}  # Each setting that the run has, as gin text.
+        self.defaults: dict[str, str] = {}
+        self._read: set[str] = set()
+        self._bindings: dict[str, Binding] = {}
+        for binding in map(self._with_checked_name, bindings):
+            self._bindings.pop(binding.key, None)  # Keeps the order of the latest bindings.
+            self._bindings[binding.key] = binding
+        for binding in filter(self._is_for_user_code, self._bindings.values()):
+            value = self._expand(binding.value, binding.place)
+            self.effective[binding.key] = values.to_gin(value)
+            self.user_code.bind(binding, self._evaluate(value, binding.place, lazily=True))
+
+    def build(self, section: type[Section], scope: str = "") -> Section:
+        annotations = typing.get_type_hints(section, include_extras=True)
+        arguments = {
+            field.name: self._setting(
+                scope, section, field.name, annotations[field.name], field.default
+            )
+            for field in dataclasses.fields(typing.cast(Any, section))
+        }
+        return section(**arguments)
+
+    def build_if_enabled(self, section: type[Section]) -> Section | None:
+        return self.build(section) if self._setting("", section, SWITCH, bool, False) else None
+
+    def is_bound(self, key: str) -> bool:
+        return key in self._bindings
+
+    def with_place(self, error: SettingError) -> UserError:
+        """The error, behind the place of the latest binding that it blames."""
+        places = [binding.place for key, binding in self._bindings.items() if key in error.names]
+        return UserError(f"{places[-1]}: {error}" if places else str(error))
+
+    def refuse_unread(self, *, in_user_code: bool) -> None:
+        for key, binding in self._bindings.items():
+            if not binding.must_be_read or self._is_for_user_code(binding) != in_user_code:
+                continue
+            if not (self.user_code.was_read(binding) if in_user_code else key in self._read):
+                reason = self._why_unread(binding)
+                raise UserError(f"{binding.place}: nothing in this run reads {key}{reason}.")
+
+    def _why_unread(self, binding: Binding) -> str:
+        if not binding.field:
+            return f": no setting uses the macro %{binding.key}"
+        if binding.scope:
+            return f": {binding.name} is not used in the scope {binding.scope}"
+        if self._sections.get(binding.name) in self._switched:
+            return f". Add --gin_files=gin/regularizers/{binding.name.lower()}.gin"
+        return f": it does not use {binding.name}"
+
+    def _is_for_user_code(self, binding: Binding) -> bool:
+        return bool(binding.field) and binding.name not in self._sections
+
+    def _with_checked_name(self, binding: Binding) -> Binding:
+        if not binding.field:
+            return binding
+        if binding.name in self._sections:
+            if binding.field in self._fields(binding.name):
+                return binding
+        elif name := user_code.full_name(binding.name, binding.place):
+            return dataclasses.replace(binding, name=name)
+        known = [f"{name}.{field}" for name in self._sections for field in self._fields(name)]
+        elsewhere = [key for key in known if key.endswith(f".{binding.field}")]
+        known += [f"{name}.{binding.field}" for name in user_code.registered_names()]
+        wrong = f"{binding.name}.{binding.field}"
+        hint = suggest(wrong, elsewhere) or suggest(wrong, known)
+        raise UserError(f"{binding.place}: there is no setting {wrong}.{hint}")
+
+    def _fields(self, name: str) -> list[str]:
+        section = self._sections[name]
+        switch = [SWITCH] if section in self._switched else []
+        return [field.name for field in dataclasses.fields(section)] + switch
+
+    def _setting(self, scope: str, section: type, field: str, annotation: Any, default: Any) -> Any:
+        key = binding_key(scope, section.__name__, field)
+        if type(default).__name__ in self._sections:
+            default = Reference(type(default).__name__, called=True)
+        binding = self._lookup(scope, section.__name__, field)
+        place = binding.place if binding else key
+        written = self._expand(binding.value, place) if binding else default
+        value = self._evaluate(written, place)
+        try:
+            value = values.check(value, annotation)
+        except ValueError as error:
+            raise UserError(f"{place}: {key} = {values.to_gin(written)}: {error}") from error
+        self.effective[key] = values.to_gin(written if values.is_component(annotation) else value)
+        self.defaults[key] = values.to_gin(default)
+        return value
+
+    def _lookup(self, scope: str, name: str, field: str) -> Binding | None:
+        """As in gin, the binding in the innermost scope wins."""
+        key = binding_key(scope, name, field)
+        if key in self._bindings:
+            self._read.add(key)
+            return self._bindings[key]
+        return self._lookup(scope.rpartition("/")[0], name, field) if scope else None
+
+    def _expand(self, value: Any, place: str, within: tuple[str, ...] = ()) -> Any:
+        """Replaces macros by their values, and gives each reference its one full name."""
+
+        def expand(leaf: Any) -> Any:
+            if isinstance(leaf, Reference):
+                return self._with_full_name(leaf, place)
+            if not isinstance(leaf, Macro):
+                return leaf
+            if leaf.name in within:
+                raise UserError(f"{place}: the macro %{leaf.name} is defined by itself.")
+            if binding := self._lookup("", leaf.name, ""):
+                return self._expand(binding.value, binding.place, (*within, leaf.name))
+            if user_code.is_constant(leaf.name):
+                return leaf
+            macros = [f"%{key}" for key, binding in self._bindings.items() if not binding.field]
+            hint = suggest(f"%{leaf.name}", macros)
+            raise UserError(f"{place}: there is no macro %{leaf.name}.{hint}")
+
+        return values.map_leaves(expand, value)
+
+    def _with_full_name(self, reference: Reference, place: str) -> Reference:
+        scope, _, name = reference.scoped_name.rpartition("/")
+        if name in self._sections:
+            return Reference(reference.scoped_name, called=True)
+        if full_name := user_code.full_name(name, place):
+            return Reference(binding_key(scope, full_name, ""), reference.called)
+        hint = suggest(name, [*self._sections, *user_code.registered_names()])
+        raise UserError(f"{place}: there is nothing named @{name}.{hint}")
+
+    def _evaluate(self, value: Any, place: str, lazily: bool = False) -> Any:
+        def evaluate(leaf: Any) -> Any:
+            if isinstance(leaf, Macro):
+                return gin.query_parameter(leaf.name)
+            if not isinstance(leaf, Reference):
+                return leaf
+            scope, _, name = leaf.scoped_name.rpartition("/")
+            if name not in self._sections:
+                return self.user_code.link(leaf) if lazily else self.user_code.evaluate(leaf)
+            if any(map(values.is_component, typing.get_type_hints(self._sections[name]).values())):
+                raise UserError(f"{place}: @{name} is a group of settings, not a value.")
+            return self.build(self._sections[name], scope)
+
+        return values.map_leaves(evaluate, value)

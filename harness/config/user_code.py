@@ -1,0 +1,79 @@
+"""The bridge to a user's own `@gin.configurable` code.
+
+Only that code goes through gin's global registry. Its bindings sit in a gin scope that belongs
+to one configuration, so they reach no other run in the process.
+"""
+
+import contextlib
+import importlib
+import inspect
+import itertools
+from typing import Any
+
+import gin
+from gin import config as gin_config
+
+from harness.config.statements import Binding, Import, Reference, binding_key
+from harness.errors import UserError, suggest
+
+_scope_numbers = itertools.count()
+
+
+def import_module(statement: Import) -> None:
+    try:
+        importlib.import_module(statement.module)
+    except ImportError as error:
+        raise UserError(f"{statement.place}: cannot import {statement.module}: {error}.") from error
+
+
+def registered_names() -> list[str]:
+    names = (selector for selector, _ in gin_config._REGISTRY.items())
+    return [name.rpartition(".")[2] for name in names if not name.startswith("gin.")]
+
+
+def full_name(name: str, place: str) -> str | None:
+    """The name with its module, or None if no configurable has it."""
+    matches = gin_config._REGISTRY.matching_selectors(name)
+    if len(matches) > 1:
+        raise UserError(f"{place}: {name} could mean {' or '.join(matches)}.")
+    return matches[0] if matches else None
+
+
+def is_constant(name: str) -> bool:
+    return len(gin_config._CONSTANTS.matching_selectors(name)) == 1
+
+
+class UserCode:
+    def __init__(self) -> None:
+        self._scope = f"regrl{next(_scope_numbers)}"
+
+    def active(self) -> contextlib.AbstractContextManager[Any]:
+        """While this is entered, the user's configurables see these bindings."""
+        return gin.config_scope([self._scope])
+
+    def bind(self, binding: Binding, value: Any) -> None:
+        scope = "/".join(filter(None, [self._scope, binding.scope]))
+        try:
+            gin.bind_parameter(binding_key(scope, binding.name, binding.field), value)
+        except ValueError as error:
+            parameters = inspect.signature(gin.get_configurable(binding.name)).parameters
+            hint = suggest(binding.field, parameters)
+            raise UserError(f"{binding.place}: {error}{hint}") from error
+
+    def link(self, reference: Reference) -> Any:
+        """Gin's own lazy reference. As in gin, one without a scope inherits its caller's."""
+        name = reference.scoped_name
+        scoped = f"{self._scope}/{name}" if "/" in name else name
+        return gin_config.ConfigurableReference(scoped, reference.called)
+
+    def evaluate(self, reference: Reference) -> Any:
+        function = gin.get_configurable(f"{self._scope}/{reference.scoped_name}")
+        return function() if reference.called else function
+
+    def was_read(self, binding: Binding) -> bool:
+        """Whether the configurable has been called in the binding's scope."""
+        prefix = "/".join(filter(None, [self._scope, binding.scope])) + "/"
+        return any(
+            name == binding.name and f"{scope}/".startswith(prefix)
+            for scope, name in gin_config._OPERATIVE_CONFIG
+        )

@@ -1,0 +1,1 @@
+"""Atari, gymnax and Gymnasium environments behind one step format."""

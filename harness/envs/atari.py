@@ -1,0 +1,69 @@
+"""Atari games through ale-py's vector environment, under the protocol of Machado et al. (2018)."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator
+
+import numpy as np
+from ale_py.vector_env import AtariVectorEnv
+from gymnasium.vector import AutoresetMode
+
+from harness.envs.host import HostEnv, copy_seed
+from harness.envs.names import ATARI_ROMS
+from harness.envs.step import Spec, Step
+from harness.machine import available_cores
+from harness.ranges import Count, Fraction
+
+
+@dataclasses.dataclass(frozen=True)
+class Atari:
+    sticky_action_probability: Fraction = 0.25
+    frame_skip: Count = 4
+    full_action_space: bool = False
+
+
+class AtariEnv(HostEnv):
+    reseed_period = 10_000  # Seeding costs as much as 200 steps.
+
+    def __init__(self, game: str, num_envs: int, step_limit: int, protocol: Atari) -> None:
+        super().__init__(num_envs)
+        self._make = functools.partial(
+            AtariVectorEnv,
+            ATARI_ROMS[game],
+            max_num_frames_per_episode=min(step_limit * protocol.frame_skip, 2**31 - 1),
+            repeat_action_probability=protocol.sticky_action_probability,
+            frameskip=protocol.frame_skip,
+            maxpool=protocol.frame_skip > 1,
+            full_action_space=protocol.full_action_space,
+            autoreset_mode=AutoresetMode.SAME_STEP,
+            stack_num=1,
+            noop_max=0,
+            use_fire_reset=False,
+            episodic_life=False,
+            reward_clipping=False,
+        )
+        self._pool = self._make(num_envs, num_threads=min(num_envs, available_cores()))
+        # ale-py does not draw the frame on which an episode ends.
+        num_actions = len(self._pool.ale.get_action_set())
+        self.spec = Spec((84, 84), np.dtype(np.uint8), num_actions, has_last_frame=False)
+
+    def _reset(self, mask: np.ndarray, new_seeds: list[int]) -> np.ndarray:
+        options = None if mask.all() else {"reset_mask": mask}
+        frames: np.ndarray
+        frames, _ = self._pool.reset(seed=np.array(new_seeds), options=options)
+        return frames[mask, 0]
+
+    def _step(self, actions: np.ndarray) -> Step:
+        frames, rewards, terminated, truncated, _ = self._pool.step(actions)
+        return Step(frames[:, 0], rewards, terminated | truncated, terminated, last_frame=None)
+
+    def film(self, seed: int, actions: np.ndarray) -> Iterator[np.ndarray]:
+        twin = self._make(1, grayscale=False, img_height=210, img_width=160)
+        pictures: np.ndarray
+        pictures, _ = twin.reset(seed=copy_seed(seed))
+        for action in actions:
+            yield pictures[0, 0]
+            pictures, *_ = twin.step(np.array([action], np.int32))
+
+    def close(self) -> None:
+        self._pool.close()

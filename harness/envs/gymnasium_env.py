@@ -1,0 +1,74 @@
+"""Any registered Gymnasium environment with discrete actions."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+from harness.envs.host import HostEnv, copy_seed
+from harness.envs.step import Spec, Step
+from harness.errors import SettingError, UserError
+
+
+class GymnasiumEnv(HostEnv):
+    reseed_period = 1000
+
+    def __init__(self, name: str, num_envs: int, step_limit: int) -> None:
+        super().__init__(num_envs)
+        self._name, self._step_limit = name, step_limit
+        self._copies = [self._make() for _ in range(num_envs)]
+        actions, frames = self._copies[0].action_space, self._copies[0].observation_space
+        if not isinstance(actions, spaces.Discrete):
+            raise SettingError(
+                f"{name} has the actions {actions}, but this agent needs Discrete ones.",
+                "Environment.name",
+            )
+        assert isinstance(frames, spaces.Box)
+        # Networks divide uint8 by 255, which is right only for pixels.
+        pixels = frames.dtype == np.uint8 and frames.high.max() == 255
+        self._first_action = int(actions.start)
+        self.spec = Spec(frames.shape, np.dtype(np.uint8 if pixels else np.float32), int(actions.n))
+
+    def _make(self, **options: Any) -> gymnasium.Env[Any, Any]:
+        try:
+            env = gymnasium.make(self._name, max_episode_steps=self._step_limit, **options)
+        except (gymnasium.error.Error, ImportError) as error:
+            raise SettingError(f"Cannot make {self._name}: {error}", "Environment.name") from error
+        if isinstance(env.observation_space, spaces.Box):
+            return env
+        if not env.observation_space.is_np_flattenable:
+            raise SettingError(
+                f"{self._name} has observations of no fixed size: {env.observation_space}.",
+                "Environment.name",
+            )
+        return gymnasium.wrappers.FlattenObservation(env)
+
+    def _reset(self, mask: np.ndarray, new_seeds: list[int]) -> np.ndarray:
+        copies = zip(np.flatnonzero(mask), new_seeds, strict=True)
+        frames = [self._copies[copy].reset(seed=seed)[0] for copy, seed in copies]
+        return np.array(frames, self.spec.frame_dtype)
+
+    def _step(self, actions: np.ndarray) -> Step:
+        frames = np.empty((self.num_envs, *self.spec.frame_shape), self.spec.frame_dtype)
+        last_frames, rewards = np.empty_like(frames), np.empty(self.num_envs)
+        terminated, truncated = np.empty((2, self.num_envs), bool)
+        for i, env in enumerate(self._copies):
+            result = env.step(self._first_action + int(actions[i]))
+            last_frames[i], rewards[i], terminated[i], truncated[i], _ = result
+            frames[i] = env.reset()[0] if terminated[i] or truncated[i] else last_frames[i]
+        return Step(frames, rewards, terminated | truncated, terminated, last_frames)
+
+    def film(self, seed: int, actions: np.ndarray) -> Iterator[np.ndarray]:
+        if "rgb_array" not in self._copies[0].metadata.get("render_modes", ()):
+            raise UserError(f"{self._name} has no rgb_array render mode, so it cannot be filmed.")
+        with self._make(render_mode="rgb_array") as twin:
+            twin.reset(seed=copy_seed(seed))
+            for action in actions:
+                yield np.asarray(twin.render())
+                twin.step(self._first_action + int(action))
+
+    def close(self) -> None:
+        for env in self._copies:
+            env.close()

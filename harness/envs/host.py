@@ -1,0 +1,101 @@
+"""Environments that run on the host, and the log of seeds and actions that can rebuild them."""
+
+import abc
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from harness import seeds
+from harness.envs.step import Spec, Step
+
+
+class HostEnv(abc.ABC):
+    """Copies of an environment whose state cannot be saved, only played again.
+
+    Each copy is reseeded at its first episode end after `reseed_period` steps, so the actions
+    since then are enough to rebuild it.
+    """
+
+    spec: Spec
+    reseed_period: int
+
+    def __init__(self, num_envs: int) -> None:
+        self.num_envs = num_envs
+
+    @abc.abstractmethod
+    def _reset(self, mask: np.ndarray, new_seeds: list[int]) -> np.ndarray:
+        """Restarts the masked copies, each from its seed, and returns their first frames."""
+
+    @abc.abstractmethod
+    def _step(self, actions: np.ndarray) -> Step: ...
+
+    @abc.abstractmethod
+    def film(self, seed: int, actions: np.ndarray) -> Iterator[np.ndarray]:
+        """RGB pictures of the first copy, as it plays these actions after `reset(seed)`."""
+
+    @abc.abstractmethod
+    def close(self) -> None: ...
+
+    def reset(self, seed: int) -> np.ndarray:
+        self._seed = seed
+        self._generations = np.zeros(self.num_envs, np.int64)
+        self._actions: list[list[int]] = [[] for _ in range(self.num_envs)]
+        self._frames = self._seed_copies(np.ones(self.num_envs, bool))
+        return self._frames
+
+    def step(self, actions: np.ndarray) -> Step:
+        step = self._step(actions)
+        for log, action in zip(self._actions, actions.tolist(), strict=True):
+            log.append(action)
+        if step.first.any():
+            due = step.first & (self._log_lengths() >= self.reseed_period)
+            if due.any():
+                step.frame[due] = self._reseed(due)
+        self._frames = step.frame
+        return step
+
+    def snapshot(self) -> dict[str, np.ndarray]:
+        return {
+            "seed": np.array(self._seed),
+            "generations": self._generations.copy(),
+            "log_lengths": self._log_lengths(),
+            "actions": np.array([action for log in self._actions for action in log], np.int32),
+            "frames": self._frames,
+        }
+
+    def restore(self, snapshot: Mapping[str, np.ndarray]) -> np.ndarray | None:
+        """Plays the logs again. If that leads elsewhere, starts anew and returns first frames."""
+        self._seed, self._generations = int(snapshot["seed"]), snapshot["generations"].copy()
+        lengths = snapshot["log_lengths"]
+        logs = np.split(snapshot["actions"], np.cumsum(lengths)[:-1])
+        self._actions = [log.tolist() for log in logs]
+        # Copies step together, so each is seeded as late as lets all the logs end at once.
+        starts = lengths.max() - lengths
+        schedule = np.stack([np.pad(log, (n, 0)) for log, n in zip(logs, starts, strict=True)], 1)
+        everyone = np.ones(self.num_envs, bool)
+        self._frames = self._seed_copies(everyone)
+        for tick, actions in enumerate(schedule, start=1):
+            self._frames = self._step(actions).frame
+            if (due := starts == tick).any():
+                self._frames[due] = self._seed_copies(due)
+        if np.array_equal(self._frames, snapshot["frames"]):
+            return None
+        self._frames = self._reseed(everyone)
+        return self._frames
+
+    def _log_lengths(self) -> np.ndarray:
+        return np.array([len(log) for log in self._actions])
+
+    def _reseed(self, mask: np.ndarray) -> np.ndarray:
+        self._generations += mask
+        for copy in np.flatnonzero(mask):
+            self._actions[copy].clear()
+        return self._seed_copies(mask)
+
+    def _seed_copies(self, mask: np.ndarray) -> np.ndarray:
+        copies = np.flatnonzero(mask)
+        return self._reset(mask, [copy_seed(self._seed, i, self._generations[i]) for i in copies])
+
+
+def copy_seed(seed: int, copy: int = 0, generation: int = 0) -> int:
+    return seeds.derive(seed, seeds.Stream.ENVIRONMENT, copy, generation)

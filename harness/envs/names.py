@@ -1,0 +1,76 @@
+"""Which environment a name means. This module does not import JAX."""
+
+import dataclasses
+import enum
+import importlib
+import re
+
+import gymnasium
+from ale_py import roms
+
+from harness.errors import SettingError, suggest
+
+DEFAULT_STEP_LIMIT = 27_000  # 30 minutes of Atari.
+
+# With gymnax's own step limits. They are listed here because importing gymnax takes seconds.
+GYMNAX_STEP_LIMITS = {
+    "Acrobot-v1": 500,
+    "CartPole-v1": 500,
+    "MountainCar-v0": 200,
+    "Asterix-MinAtar": 1000,
+    "Breakout-MinAtar": 1000,
+    "Freeway-MinAtar": 2500,
+    "Seaquest-MinAtar": 1000,
+    "SpaceInvaders-MinAtar": 1000,
+}
+
+ATARI_ROMS = {rom.title().replace("_", ""): rom for rom in roms.get_all_rom_ids()}
+# These cartridges need two players, and ALE ends the whole process when it is given one.
+for _game in ("Combat", "Joust", "MazeCraze", "Warlords"):
+    ATARI_ROMS.pop(_game, None)
+
+
+class Family(enum.StrEnum):
+    ATARI = "atari"
+    GYMNAX = "gymnax"
+    GYMNASIUM = "gymnasium"
+
+
+@dataclasses.dataclass(frozen=True)
+class EnvironmentId:
+    family: Family
+    name: str  # In its one standard spelling.
+    step_limit: int
+
+
+def identify(name: str) -> EnvironmentId:
+    for known, limit in GYMNAX_STEP_LIMITS.items():
+        if _letters(name) == _letters(known):
+            return EnvironmentId(Family.GYMNAX, known, limit)
+    # ALE's ids carry a protocol in their suffix. Ours comes from the settings alone.
+    registered = gymnasium.registry.get(name)
+    if registered is None or str(registered.entry_point).startswith("ale_py"):
+        game = re.sub(r"^ALE/|(NoFrameskip|Deterministic)?-v[045]$", "", name, flags=re.IGNORECASE)
+        for known in ATARI_ROMS:
+            if _letters(game) == _letters(known):
+                return EnvironmentId(Family.ATARI, known, DEFAULT_STEP_LIMIT)
+    limit = _gymnasium_spec(name).max_episode_steps or DEFAULT_STEP_LIMIT
+    return EnvironmentId(Family.GYMNASIUM, name, limit)
+
+
+def _gymnasium_spec(name: str) -> gymnasium.envs.registration.EnvSpec:
+    module, _, env_id = name.rpartition(":")
+    if module:
+        try:
+            importlib.import_module(module)
+        except ImportError as error:
+            raise SettingError(f"Cannot import {module}: {error}.", "Environment.name") from error
+    if env_id not in gymnasium.registry:
+        others = [known for known, spec in gymnasium.registry.items() if spec.namespace != "ALE"]
+        hint = suggest(env_id, [*ATARI_ROMS, *GYMNAX_STEP_LIMITS, *others])
+        raise SettingError(f"There is no environment {name!r}.{hint}", "Environment.name")
+    return gymnasium.registry[env_id]
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\s_.'*-]", "", name).lower()

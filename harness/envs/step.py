@@ -1,0 +1,39 @@
+"""What every kind of environment tells an agent."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import numpy as np
+
+AnyArray = Any  # NumPy on the host, JAX on the device.
+
+
+class Step(NamedTuple):
+    """The result of one action in each copy. An episode that ends is replaced at once."""
+
+    frame: AnyArray  # To act on next: the first of a new episode where `first` is set.
+    reward: AnyArray
+    first: AnyArray
+    terminal: AnyArray  # The episode ended by its own rules, not by a time limit.
+    last_frame: AnyArray | None  # What the action led to, before any reset, if that is known.
+    played: AnyArray = np.True_  # False if no action was taken, as when a run begins.
+
+
+@dataclasses.dataclass(frozen=True)
+class Spec:
+    frame_shape: tuple[int, ...]
+    frame_dtype: np.dtype
+    num_actions: int
+    has_last_frame: bool = True
+
+    def opening(self, frames: AnyArray) -> Step:
+        """The step that begins an episode in every copy, and abandons any that is under way."""
+        count = len(frames)
+        return Step(
+            frame=frames,
+            reward=np.zeros(count, np.float32),
+            first=np.ones(count, bool),
+            terminal=np.zeros(count, bool),
+            last_frame=frames if self.has_last_frame else None,
+            played=np.False_,
+        )

@@ -1,0 +1,39 @@
+"""Failures that a user can act on. Commands print these as one message, without a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UserError(Exception):
+    """Bad input, or a machine or folder that cannot hold the run."""
+
+    exit_code = 2
+
+
+class SettingError(UserError):
+    """A fault in the named settings. The configuration adds the place where they were bound."""
+
+    def __init__(self, message: str, *names: str) -> None:
+        super().__init__(message)
+        self.names = names
+
+
+class RunFailedError(UserError):
+    """Training began and cannot go on."""
+
+    exit_code = 1
+
+
+class RunStoppedError(UserError):
+    """A signal ended the run after it had saved."""
+
+    def __init__(self, message: str, signal_number: int) -> None:
+        super().__init__(message)
+        self.exit_code = 128 + signal_number
+
+
+def suggest(name: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the nearest choice, or nothing if none is near."""
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1, cutoff=0.5)
+    return f" Did you mean {by_lower_case[nearest[0]]}?" if nearest else ""

@@ -1,0 +1,90 @@
+"""Drives gymnax environments, with stepping, acting and learning in one compiled loop."""
+
+import time
+from collections.abc import Mapping
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from harness import trees
+from harness.agent.agent import Agent, State
+from harness.envs.gymnax_env import GymnaxEnv, GymnaxState
+from harness.envs.step import Step
+from harness.loop.driver import SLICE_SECONDS, Driver, Trace
+
+MAX_TICKS_PER_CALL = 4096
+
+Carry = tuple[State, GymnaxState, Trace]
+
+
+class CompiledDriver(Driver):
+    def __init__(self, agent: Agent, env: GymnaxEnv) -> None:
+        self.agent, self._env = agent, env
+        self._env_shapes, _ = jax.eval_shape(env.reset, env.keys(0))
+        self._pace = 1  # The ticks that fit in a slice, found as the run goes.
+
+    def compile(self, shapes: State) -> list[jax.stages.Compiled]:
+        begin = jax.jit(self._open_episodes, donate_argnums=0)
+        self._begin = begin.lower(shapes, self._env.keys(0)).compile()
+        play = jax.jit(self._run_ticks, donate_argnums=(0, 1))
+        self._play = play.lower(shapes, self._env_shapes, np.int32(0)).compile()
+        return [self._begin, self._play]
+
+    def begin(self, state: State, seed: int) -> State:
+        state, self._env_state = self._begin(state, self._env.keys(seed))
+        return state
+
+    def play(self, state: State, max_ticks: int) -> tuple[State, Trace]:
+        ticks = min(max_ticks, self._pace)
+        steps, copies = int(state.actor.steps), self._env.num_envs
+        # Ticks get far slower once learning starts, so the pace must be found again there.
+        while ticks > 1 and self.agent.updates_due(steps) == 0:
+            if self.agent.updates_due(steps + ticks * copies) == 0:
+                break
+            ticks = self._pace = ticks // 2
+
+        start = time.monotonic()
+        state, self._env_state, trace = self._play(state, self._env_state, np.int32(ticks))
+        trace = Trace(*(np.asarray(column)[:ticks] for column in trace))
+        fitting = int(ticks * SLICE_SECONDS / (time.monotonic() - start + 1e-6))
+        self._pace = max(1, min(fitting, 2 * self._pace, MAX_TICKS_PER_CALL))
+        return state, trace
+
+    def snapshot(self) -> dict[str, np.ndarray]:
+        return trees.to_arrays(self._env_state)
+
+    def resume(self, state: State, snapshot: Mapping[str, np.ndarray]) -> tuple[State, bool]:
+        self._env_state = trees.from_arrays(self._env_shapes, snapshot)
+        return state, True
+
+    def _observe(self, state: State, step: Step) -> State:
+        actor, replay = self.agent.observe(state.params, state.actor, state.replay, step)
+        return state._replace(actor=actor, replay=replay)
+
+    def _open_episodes(self, state: State, keys: Array) -> tuple[State, GymnaxState]:
+        env_state, frames = self._env.reset(keys)
+        return self._observe(state, self._env.spec.opening(frames)), env_state
+
+    def _run_ticks(self, state: State, env_state: GymnaxState, ticks: Array) -> Carry:
+        shape = (MAX_TICKS_PER_CALL, self._env.num_envs)
+        trace = Trace(*(jnp.zeros(shape, dtype) for dtype in (jnp.int32, jnp.float32, bool)))
+        return jax.lax.fori_loop(0, ticks, self._tick, (state, env_state, trace))
+
+    def _tick(self, index: Array, carry: Carry) -> Carry:
+        state, env_state, trace = carry
+        env_state, step = self._env.step(env_state, state.actor.actions)
+        row = Trace(state.actor.actions, step.reward, step.first)
+        trace = jax.tree.map(lambda column, value: column.at[index].set(value), trace, row)
+        state = self._observe(state, step)
+
+        if (learner := self.agent.learner) and state.learner:
+            params, learned, replay = jax.lax.fori_loop(
+                state.learner.updates,
+                self.agent.updates_due(state.actor.steps),
+                lambda _, parts: learner.update(*parts),
+                (state.params, state.learner, state.replay),
+            )
+            state = State(params, state.actor, learned, replay)
+        return state, env_state, trace

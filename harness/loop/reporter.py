@@ -1,0 +1,58 @@
+"""Passes a run's progress on to its logs, its record and the screen."""
+
+import time
+
+from harness.loop.display import Display
+from harness.loop.episodes import Episode
+from harness.loop.trainee import Trainee
+from harness.storage import logs
+from harness.storage.folder import RunFolder
+
+HEARTBEAT_SECONDS = 30
+
+
+class Reporter:
+    """Starts by taking the logs back to the trainee's checkpoint."""
+
+    def __init__(self, folder: RunFolder, trainee: Trainee, total_steps: int) -> None:
+        self._folder, self._trainee = folder, trainee
+        self.episode_log = logs.EpisodeLog(folder.path, keep=trainee.progress.total_episodes)
+        logs.write_metrics(folder.path, trainee.progress.rows)
+        self._curves = logs.Curves(folder.path, trainee.steps)
+        self._display = Display(trainee.steps, total_steps)
+        self._last_heartbeat = time.monotonic()
+
+    def trained(self, episodes: list[Episode]) -> None:
+        iteration, steps = self._trainee.iteration, self._trainee.steps
+        if episodes:
+            self.episode_log.append(
+                (iteration, "train", e.agent_steps, e.copy, e.length, e.score) for e in episodes
+            )
+            self._display.latest_score = episodes[-1].score
+        self._display.advance(steps)
+        if time.monotonic() - self._last_heartbeat >= HEARTBEAT_SECONDS:
+            self._last_heartbeat = time.monotonic()
+            self._display.heartbeat()
+            self._curves.add(steps, {"live/latest_return": self._display.latest_score})
+            self._curves.add(steps, {"live/steps_per_second": self._display.steps_per_second})
+            self.record()
+
+    def evaluated(self, episodes: list[Episode]) -> None:
+        """Logs the iteration that has just ended, except in metrics.csv."""
+        row, steps = self._trainee.progress.rows[-1], self._trainee.steps
+        self.episode_log.append(
+            (row["iteration"], "eval", steps, e.copy, e.length, e.score) for e in episodes
+        )
+        self._curves.add(steps, {k: row[k] for k in ("train_return", "eval_return", "loss")})
+        self._display.iteration(row)
+
+    def publish_metrics(self) -> None:
+        logs.write_metrics(self._folder.path, self._trainee.progress.rows)
+
+    def record(self, **changes: str) -> None:
+        speed = round(self._display.steps_per_second, 1)
+        self._folder.update(agent_steps=self._trainee.steps, steps_per_second=speed, **changes)
+
+    def close(self) -> None:
+        self._display.close()
+        self._curves.close()

@@ -1,0 +1,28 @@
+"""Chooses the environment class and the driver for an experiment."""
+
+from harness.agent.agent import Agent
+from harness.envs.atari import AtariEnv
+from harness.envs.gymnasium_env import GymnasiumEnv
+from harness.envs.gymnax_env import GymnaxEnv
+from harness.envs.host import HostEnv
+from harness.envs.names import Family
+from harness.loop.compiled_driver import CompiledDriver
+from harness.loop.driver import Driver
+from harness.loop.host_driver import HostDriver
+from harness.settings import Experiment
+
+Env = HostEnv | GymnaxEnv
+
+
+def make_env(experiment: Experiment, num_envs: int) -> Env:
+    name, step_limit = experiment.environment.name, experiment.runner.max_steps_per_episode
+    assert step_limit is not None
+    if experiment.atari:
+        return AtariEnv(name, num_envs, step_limit, experiment.atari)
+    if experiment.family == Family.GYMNAX:
+        return GymnaxEnv(name, num_envs, step_limit)
+    return GymnasiumEnv(name, num_envs, step_limit)
+
+
+def make_driver(agent: Agent, env: Env) -> Driver:
+    return HostDriver(agent, env) if isinstance(env, HostEnv) else CompiledDriver(agent, env)

@@ -1,0 +1,177 @@
+"""A run in memory: its agent, environments and tallies, and how they are saved and restored."""
+
+import contextlib
+import dataclasses
+import logging
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import msgspec
+import numpy as np
+
+from harness import device, seeds, trees
+from harness.agent import agent
+from harness.agent.learner import NEVER, LearnerState
+from harness.errors import RunFailedError
+from harness.loop.episodes import Episode, EpisodeTally
+from harness.loop.evaluation import Evaluator
+from harness.loop.setup import make_driver, make_env
+from harness.seeds import Stream
+from harness.settings import Experiment
+from harness.storage import frames
+from harness.storage.checkpoints import Checkpoint, CheckpointStore, Manifest
+from harness.storage.logs import Row
+
+logger = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass
+class Progress:
+    """The host's part of a run's state."""
+
+    tally: EpisodeTally
+    rows: list[Row] = dataclasses.field(default_factory=list)
+    total_episodes: int = 0
+    iteration_episodes: int = 0
+    iteration_score: float = 0.0
+
+
+class Trainee:
+    """Building one checks and compiles everything, and writes nothing."""
+
+    def __init__(self, experiment: Experiment, resources: contextlib.ExitStack) -> None:
+        self._experiment, self._copies = experiment, experiment.environment.num_envs
+        env = resources.enter_context(contextlib.closing(make_env(experiment, self._copies)))
+        trained = agent.for_training(experiment, env.spec)
+        assert trained.learner is not None
+        self._replay = trained.learner.replay
+
+        streams = (Stream.WEIGHTS, Stream.ACTOR, Stream.LEARNER)
+        keys = [seeds.key(experiment.runner.seed, stream) for stream in streams]
+        init = jax.jit(trained.init)
+        shapes = init.eval_shape(*keys)
+        replay_bytes = trees.size_in_bytes(shapes.replay)
+        device.require_memory(replay_bytes, trees.size_in_bytes(shapes) - replay_bytes)
+        self.state: agent.State = init(*keys)  # Fills the replay while the rest compiles.
+        self.progress = Progress(EpisodeTally.empty(self._copies))
+
+        self.driver = make_driver(trained, env)
+        if device.copies_array(self.driver.compile(shapes), shapes.replay.frames):
+            logger.warning("The compiler copies the replay on this device, so steps will be slow.")
+        self._evaluator = None
+        if experiment.runner.evaluation_steps:
+            other_env = contextlib.closing(make_env(experiment, self._copies))
+            self._evaluator = Evaluator(experiment, resources.enter_context(other_env))
+
+    @property
+    def steps(self) -> int:
+        return self.progress.tally.steps
+
+    @property
+    def iteration(self) -> int:
+        return len(self.progress.rows)
+
+    @property
+    def steps_left_in_iteration(self) -> int:
+        return (self.iteration + 1) * self._experiment.runner.training_steps - self.steps
+
+    @property
+    def _learner(self) -> LearnerState:
+        assert self.state.learner is not None
+        return self.state.learner
+
+    def begin(self) -> None:
+        self.state = self.driver.begin(self.state, self._experiment.runner.seed)
+
+    def train(self) -> list[Episode]:
+        """Trains for a slice of time within this iteration, and returns the episodes that end."""
+        ticks = self.steps_left_in_iteration // self._copies
+        self.state, trace = self.driver.play(self.state, ticks)
+        if (step := int(self._learner.diverged_at)) != NEVER:
+            raise RunFailedError(f"The loss was not finite at agent step {step}.")
+        if not np.isfinite(trace.rewards).all():
+            step = self.steps + (np.argwhere(~np.isfinite(trace.rewards))[0, 0] + 1) * self._copies
+            raise RunFailedError(f"The environment's reward was not finite at agent step {step}.")
+        episodes = self.progress.tally.add(trace)
+        for episode in episodes:
+            self.progress.iteration_score += episode.score
+        self.progress.iteration_episodes += len(episodes)
+        self.progress.total_episodes += len(episodes)
+        return episodes
+
+    def end_iteration(self, between_slices: Callable[[], None]) -> list[Episode]:
+        """Evaluates and adds the iteration's row. If `between_slices` raises, nothing changes."""
+        runner, progress, learner = self._experiment.runner, self.progress, self._learner
+        episodes = []
+        if self._evaluator:
+            episodes = self._evaluator.episodes(
+                self.state.params,
+                seeds.derive(runner.seed, Stream.EVALUATION, self.iteration),
+                min_steps=runner.evaluation_steps,
+                between_slices=between_slices,
+            )
+        earlier_updates = int(progress.rows[-1]["updates"] or 0) if progress.rows else 0
+        row: Row = {
+            "iteration": self.iteration,
+            "agent_steps": self.steps,
+            "frames": self.steps * self._experiment.frame_skip,
+            "train_return": _mean(progress.iteration_score, progress.iteration_episodes),
+            "train_episodes": progress.iteration_episodes,
+            "eval_return": _mean(sum(episode.score for episode in episodes), len(episodes)),
+            "eval_episodes": len(episodes),
+            "loss": _mean(sum(learner.loss_sum.tolist()), int(learner.updates) - earlier_updates),
+            "updates": int(learner.updates),
+            "target_refreshes": int(learner.refreshes),
+        }
+        total_episodes = progress.total_episodes + len(episodes)
+        self.progress = Progress(progress.tally, [*progress.rows, row], total_episodes)
+        learner = learner._replace(loss_sum=jnp.zeros_like(learner.loss_sum))
+        self.state = self.state._replace(learner=learner)
+        return episodes
+
+    def save(self, store: CheckpointStore, with_replay: bool = True) -> None:
+        assert self.state.replay is not None
+        arrays = trees.to_arrays(self._without_frames())
+        weights = (array for name, array in arrays.items() if name.startswith("params/"))
+        if not all(np.isfinite(array).all() for array in weights):
+            raise RunFailedError(f"The weights were not finite at agent step {self.steps}.")
+        arrays |= {f"env/{name}": array for name, array in self.driver.snapshot().items()}
+
+        store.path.mkdir(exist_ok=True)
+        segments = None
+        if with_replay:
+            saved = store.latest.segments if store.latest else None
+            segments = frames.save(store.path, self._replay, self.state.replay, saved or [])
+        manifest = Manifest(self.steps, segments, dataclasses.asdict(self.progress))
+        store.save(Checkpoint(manifest, arrays))
+
+    def restore(self, store: CheckpointStore) -> bool:
+        """Takes up the newest whole checkpoint. False if none was ever saved."""
+        checkpoint = store.load_newest(lambda part: frames.verify(store.path, self._replay, part))
+        if checkpoint is None:
+            return False
+        assert self.state.replay is not None
+        segments = checkpoint.manifest.segments or []
+        filled = frames.load(store.path, self._replay, self.state.replay.frames, segments)
+        state = trees.from_arrays(self._without_frames(), checkpoint.arrays)
+        assert state.replay is not None
+        state = state._replace(replay=state.replay._replace(frames=filled))
+        self.progress = msgspec.convert(checkpoint.manifest.progress, Progress)
+
+        self.state, is_exact = self.driver.resume(state, checkpoint.under("env"))
+        if not is_exact:
+            self.progress.tally = EpisodeTally.empty(self._copies, self.steps)
+            logger.warning(
+                "The environment did not repeat itself from the same seed and actions, so the "
+                "episodes under way are dropped. This run will differ from an unbroken one."
+            )
+        return True
+
+    def _without_frames(self) -> agent.State:
+        assert self.state.replay is not None
+        return self.state._replace(replay=self.state.replay._replace(frames=None))  # type: ignore[arg-type]
+
+
+def _mean(total: float, count: int) -> float | None:
+    return total / count if count else None

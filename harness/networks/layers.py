@@ -1,0 +1,47 @@
+"""Flax's dense and convolution layers, with faster products on a CPU."""
+
+import jax
+from flax import linen as nn
+from jax import Array, lax
+from jax.nn.initializers import Initializer
+
+from harness.networks import cpu_kernels
+
+
+class Dense(nn.Module):
+    """Stores its kernel as [outputs, inputs], which suits small batches."""
+
+    features: int
+    kernel_init: Initializer
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        shape = (x.shape[-1], self.features)
+        kernel = self.param("kernel", lambda key: self.kernel_init(key, shape).T)
+        bias = self.param("bias", nn.initializers.zeros, (self.features,))
+        rows = x.reshape(-1, x.shape[-1])
+        y = cpu_kernels.dense(rows, kernel) if _on_cpu() else rows @ kernel.T
+        return y.reshape(*x.shape[:-1], self.features) + bias
+
+
+class Conv(nn.Module):
+    """A square convolution over [batch, height, width, channels]."""
+
+    features: int
+    size: int
+    kernel_init: Initializer
+    stride: int = 1
+    padding: str = "SAME"
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        window = (self.size, self.size)
+        kernel = self.param("kernel", self.kernel_init, (*window, x.shape[-1], self.features))
+        bias = self.param("bias", nn.initializers.zeros, (self.features,))
+        padding = lax.padtype_to_pads(x.shape[1:3], window, (self.stride,) * 2, self.padding)
+        convolve = cpu_kernels.conv if _on_cpu() else cpu_kernels.plain_conv
+        return convolve(x, kernel, self.stride, tuple(padding)) + bias
+
+
+def _on_cpu() -> bool:
+    return jax.default_backend() == "cpu"

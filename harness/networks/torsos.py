@@ -1,0 +1,84 @@
+"""Torsos: from a batch of stacked observations [batch, *frame, stack] to features."""
+
+import dataclasses
+from typing import Protocol, runtime_checkable
+
+from flax import linen as nn
+from jax import Array
+from jax.nn.initializers import Initializer
+
+from harness.errors import SettingError
+from harness.networks.layers import Conv, Dense
+from harness.ranges import Count, CountOrZero
+
+
+@runtime_checkable
+class Torso(Protocol):
+    """Called inside a compact Flax module, so it may create layers. Its output is flattened."""
+
+    def __call__(self, x: Array, kernel_init: Initializer) -> Array: ...
+
+
+@dataclasses.dataclass(frozen=True)
+class NatureTorso:
+    """The three convolutions of Mnih et al. (2015), padded as in Dopamine."""
+
+    def __call__(self, x: Array, kernel_init: Initializer) -> Array:
+        x = _as_images(x)
+        for channels, size, stride in ((32, 8, 4), (64, 4, 2), (64, 3, 1)):
+            x = nn.relu(Conv(channels, size, kernel_init, stride)(x))
+        return x
+
+
+@dataclasses.dataclass(frozen=True)
+class ImpalaTorso:
+    """The residual stacks of Espeholt et al. (2018)."""
+
+    channels: tuple[Count, ...] = (16, 32, 32)
+    num_blocks: CountOrZero = 2
+
+    def __call__(self, x: Array, kernel_init: Initializer) -> Array:
+        x = _as_images(x)
+        block_init = nn.initializers.lecun_normal()  # As in Dopamine.
+        for channels in self.channels:
+            x = nn.max_pool(Conv(channels, 3, kernel_init)(x), (3, 3), (2, 2), "SAME")
+            for _ in range(self.num_blocks):
+                inner = Conv(channels, 3, block_init)(nn.relu(x))
+                x = x + Conv(channels, 3, block_init)(nn.relu(inner))
+        return nn.relu(x)
+
+
+@dataclasses.dataclass(frozen=True)
+class MinAtarTorso:
+    """The single convolution of Young and Tian (2019)."""
+
+    channels: Count = 16
+
+    def __call__(self, x: Array, kernel_init: Initializer) -> Array:
+        return nn.relu(Conv(self.channels, 3, kernel_init, padding="VALID")(_as_images(x)))
+
+
+@dataclasses.dataclass(frozen=True)
+class MLPTorso:
+    """Dense layers over the flattened observation."""
+
+    layer_sizes: tuple[Count, ...] = (512,)
+
+    def __call__(self, x: Array, kernel_init: Initializer) -> Array:
+        x = x.reshape(len(x), -1)
+        for size in self.layer_sizes:
+            x = nn.relu(Dense(size, kernel_init)(x))
+        return x
+
+
+def _as_images(x: Array) -> Array:
+    """Joins the colour and stack axes into channels."""
+    frame_shape = x.shape[1:-1]
+    if len(frame_shape) not in (2, 3):
+        raise SettingError(
+            f"Network.torso is convolutional, but observations of shape {frame_shape} are not "
+            "images. Add --gin_files=gin/envs/classic.gin, or bind Network.torso = @MLPTorso().",
+            "Network.torso",
+            "Environment.name",
+        )
+    return x.reshape(*x.shape[:3], -1)

@@ -1,0 +1,57 @@
+"""A torso, a hidden layer and a head's outputs."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from flax import linen as nn
+from jax import Array
+
+from harness.networks.layers import Dense
+from harness.networks.torsos import Torso
+from harness.rules.heads import Head
+
+Params = Any
+
+
+class ValueNetwork(nn.Module):
+    torso: Torso
+    hidden_units: int
+    head: Head
+    num_actions: int
+
+    @nn.compact
+    def __call__(self, observations: Array, *draws: Array | None) -> list[Array]:
+        """Outputs [batch, actions, n] for each set of fractions. The torso runs once for all."""
+        init, batch_size = self.head.kernel_init(), len(observations)
+        x = observations.astype(jnp.float32)
+        if observations.dtype == jnp.uint8:
+            x = x / 255
+        features = self.torso(x, init).reshape(batch_size, -1)
+        hidden = Dense(self.hidden_units, init, name="hidden")
+        output = Dense(self.num_actions * self.head.outputs_per_action, init, name="output")
+
+        fraction_sets = [fractions for fractions in draws if fractions is not None]
+        if not fraction_sets:
+            outputs = output(nn.relu(hidden(features)))
+            return [outputs.reshape(batch_size, self.num_actions, -1)] * len(draws)
+
+        embedding = Dense(features.shape[-1], init, name="embedding")
+
+        def quantiles(fractions: Array) -> Array:
+            mixed = features[:, None] * nn.relu(embedding(self.head.embed(fractions)))
+            return output(nn.relu(hidden(mixed))).swapaxes(1, 2)
+
+        return [quantiles(fractions) for fractions in fraction_sets]
+
+    @nn.nowrap
+    def initial_params(self, key: Array, observations: Array) -> Params:
+        return self.init(key, observations, self.head.draw(key, len(observations)).mean)["params"]
+
+    @nn.nowrap
+    def outputs(self, params: Params, observations: Array, *draws: Array | None) -> list[Array]:
+        return list(self.apply({"params": params}, observations, *draws))
+
+    @nn.nowrap
+    def action_values(self, params: Params, observations: Array, key: Array) -> Array:
+        [outputs] = self.outputs(params, observations, self.head.draw(key, len(observations)).mean)
+        return self.head.mean(outputs)

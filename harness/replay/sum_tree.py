@@ -1,0 +1,48 @@
+"""Sampling in proportion to weights, from a wide tree of partial sums.
+
+A wide tree has few levels (four for a million rows), and so few kernels on a GPU.
+"""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+FAN_OUT = 32
+
+Tree = tuple[Array, ...]  # Leaves first. Each level has the shape [parents, FAN_OUT].
+
+
+def init(size: int) -> Tree:
+    parents = math.ceil(size / FAN_OUT)
+    level = jnp.zeros((parents, FAN_OUT), jnp.float32)
+    return (level,) if parents == 1 else (level, *init(parents))
+
+
+def weights(tree: Tree, indices: Array) -> Array:
+    return tree[0][indices // FAN_OUT, indices % FAN_OUT]
+
+
+def update(tree: Tree, indices: Array, values: Array, mask: Array | bool = True) -> Tree:
+    """Sets the unmasked leaves. Parents are summed anew, so rounding errors never build up."""
+    levels = []
+    for level in tree:
+        parents, slots = jnp.divmod(indices, FAN_OUT)
+        level = level.at[parents, jnp.where(mask, slots, FAN_OUT)].set(values, mode="drop")
+        levels.append(level)
+        indices, values = parents, level[parents].sum(axis=1)
+    return tuple(levels)
+
+
+def sample(tree: Tree, key: Array, count: int) -> Array:
+    """Draws with replacement. A leaf of weight 0 is drawn only if all have weight 0."""
+    # One float32 has too few bits to choose evenly among a million rows, so each level gets one.
+    uniforms = jax.random.uniform(key, (len(tree), count, 1))
+    indices = jnp.zeros(count, jnp.int32)
+    for level, uniform in zip(reversed(tree), uniforms, strict=True):
+        children = level[indices]
+        cumulative = jnp.cumsum(children, axis=1)
+        reached = (children > 0) & (cumulative - children <= uniform * cumulative[:, -1:])
+        indices = indices * FAN_OUT + jnp.where(reached, jnp.arange(FAN_OUT), 0).max(axis=1)
+    return indices

@@ -1,0 +1,1 @@
+"""The update rules: pure functions over arrays, with no gin, files or environments."""

@@ -1,0 +1,38 @@
+"""The one backup: r + bonus + γ Σₐ′ π(a′|s′) [Z(s′, a′) + shift(s′, a′)]."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from harness.rules.regularizers import Regularizer
+
+
+class Backup(NamedTuple):
+    """The backup with Z left open, for a head to fill in."""
+
+    policy_t: Array  # [batch, actions]
+    offset_t: Array  # [batch, actions]: r + bonus + γ shift
+    discount_t: Array  # [batch]: γⁿ, or 0 after a terminal step
+
+    def per_action(self, z_t: Array) -> Array:
+        """Backs up values [batch, actions, n] of each next action, without mixing them."""
+        return self.offset_t[:, :, None] + self.discount_t[:, None, None] * z_t
+
+    def expected(self, z_t: Array) -> Array:
+        """The π-weighted sum of `per_action`, [batch, n]."""
+        return jnp.sum(self.policy_t[:, :, None] * self.per_action(z_t), axis=1)
+
+
+def regularized_backup(
+    regularizer: Regularizer, q_tm1: Array, a_tm1: Array, r_t: Array, discount_t: Array, q_t: Array
+) -> Backup:
+    """The bonus comes from the values before the action; π and the shift from those after it."""
+    bonus = of_action(regularizer(q_tm1).bonus, a_tm1)
+    policy_t, shift_t, _ = regularizer(q_t)
+    return Backup(policy_t, (r_t + bonus)[:, None] + discount_t[:, None] * shift_t, discount_t)
+
+
+def of_action(values: Array, actions: Array) -> Array:
+    """Picks one action in each row of [batch, actions, ...]."""
+    return values[jnp.arange(len(actions)), actions]

@@ -1,0 +1,154 @@
+"""Value heads: what a network's outputs mean, and the loss that fits them to a backup.
+
+Outputs have the shape [batch, actions, n], where n counts atoms, quantiles or draws.
+"""
+
+import abc
+import dataclasses
+from typing import Annotated, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+from msgspec import Meta
+
+from harness.errors import SettingError
+from harness.ranges import Count, Positive
+from harness.rules.backup import Backup
+
+
+class Draws(NamedTuple):
+    """Quantile fractions [batch, n] at which to query a network, for heads that take them."""
+
+    mean: Array | None = None
+    online: Array | None = None
+    target: Array | None = None
+
+
+class Head(abc.ABC):
+    """A head never sees a regularizer's settings, only the `Backup` that they produce."""
+
+    @property
+    def outputs_per_action(self) -> int:
+        return 1
+
+    def kernel_init(self) -> jax.nn.initializers.Initializer:
+        return jax.nn.initializers.variance_scaling(3**-0.5, "fan_in", "uniform")
+
+    def draw(self, key: Array, batch_size: int) -> Draws:
+        return Draws()
+
+    def embed(self, fractions: Array) -> Array:
+        """The network's input for each fraction. Only a head that draws fractions needs it."""
+        raise NotImplementedError
+
+    def mean(self, outputs: Array) -> Array:
+        """Action values, [batch, actions]."""
+        return outputs.mean(axis=-1)
+
+    @abc.abstractmethod
+    def losses(self, chosen_tm1: Array, outputs_t: Array, backup: Backup, draws: Draws) -> Array:
+        """One loss per transition, for the online outputs [batch, n] of the action taken."""
+
+
+@dataclasses.dataclass(frozen=True)
+class ScalarHead(Head):
+    """One value per action (DQN)."""
+
+    loss: Literal["squared", "huber"] = "squared"
+
+    def kernel_init(self) -> jax.nn.initializers.Initializer:
+        return jax.nn.initializers.xavier_uniform()
+
+    def losses(self, chosen_tm1: Array, outputs_t: Array, backup: Backup, draws: Draws) -> Array:
+        error = (backup.expected(outputs_t) - chosen_tm1)[:, 0]
+        return optax.huber_loss(error) if self.loss == "huber" else jnp.square(error)
+
+
+@dataclasses.dataclass(frozen=True)
+class CategoricalHead(Head):
+    """Logits over evenly spaced returns (C51; Bellemare, Dabney and Munos, 2017)."""
+
+    num_atoms: Annotated[int, Meta(ge=2)] = 51
+    vmin: float = -10.0
+    vmax: float = 10.0
+
+    def __post_init__(self) -> None:
+        if self.vmin >= self.vmax:
+            raise SettingError(
+                f"CategoricalHead.vmin ({self.vmin}) must be below vmax ({self.vmax}).",
+                "CategoricalHead.vmin",
+                "CategoricalHead.vmax",
+            )
+
+    @property
+    def outputs_per_action(self) -> int:
+        return self.num_atoms
+
+    @property
+    def support(self) -> Array:
+        return jnp.linspace(self.vmin, self.vmax, self.num_atoms)
+
+    def mean(self, outputs: Array) -> Array:
+        return jnp.sum(jax.nn.softmax(outputs) * self.support, axis=-1)
+
+    def target(self, logits_t: Array, backup: Backup) -> Array:
+        """The π-mixture of each action's shifted atoms, projected once onto the support."""
+        spacing = (self.vmax - self.vmin) / (self.num_atoms - 1)
+        position = (backup.per_action(self.support) - self.vmin) / spacing
+        position = jnp.clip(position, 0, self.num_atoms - 1)
+        # A triangle of half-width 1 splits each mass between its neighbours, even on an atom.
+        share = jnp.maximum(1 - jnp.abs(position[..., None] - jnp.arange(self.num_atoms)), 0)
+        mass = backup.policy_t[:, :, None] * jax.nn.softmax(logits_t)
+        return jnp.einsum("baj,baji->bi", mass, share, precision="highest")
+
+    def losses(self, chosen_tm1: Array, outputs_t: Array, backup: Backup, draws: Draws) -> Array:
+        return optax.softmax_cross_entropy(chosen_tm1, self.target(outputs_t, backup))
+
+
+@dataclasses.dataclass(frozen=True)
+class QuantileHead(Head):
+    """Returns at fixed quantile midpoints (QR-DQN; Dabney et al., 2018)."""
+
+    num_atoms: Count = 200
+    kappa: Positive = 1.0
+
+    @property
+    def outputs_per_action(self) -> int:
+        return self.num_atoms
+
+    def losses(self, chosen_tm1: Array, outputs_t: Array, backup: Backup, draws: Draws) -> Array:
+        midpoints = (jnp.arange(self.num_atoms) + 0.5) / self.num_atoms
+        return quantile_huber(chosen_tm1, midpoints, backup.expected(outputs_t), self.kappa)
+
+
+@dataclasses.dataclass(frozen=True)
+class ImplicitQuantileHead(Head):
+    """Returns at quantile fractions drawn anew for each use (IQN; Dabney et al., 2018)."""
+
+    num_tau_samples: Count = 64  # N
+    num_tau_prime_samples: Count = 64  # N′
+    num_quantile_samples: Count = 32  # K
+    quantile_embedding_dim: Count = 64
+    kappa: Positive = 1.0
+
+    def draw(self, key: Array, batch_size: int) -> Draws:
+        counts = (self.num_quantile_samples, self.num_tau_samples, self.num_tau_prime_samples)
+        keys = jax.random.split(key, len(counts))
+        return Draws(*(jax.random.uniform(keys[i], (batch_size, n)) for i, n in enumerate(counts)))
+
+    def embed(self, fractions: Array) -> Array:
+        frequencies = jnp.pi * jnp.arange(1, self.quantile_embedding_dim + 1)
+        return jnp.cos(fractions[..., None] * frequencies)
+
+    def losses(self, chosen_tm1: Array, outputs_t: Array, backup: Backup, draws: Draws) -> Array:
+        assert draws.online is not None
+        return quantile_huber(chosen_tm1, draws.online, backup.expected(outputs_t), self.kappa)
+
+
+def quantile_huber(quantiles: Array, fractions: Array, targets: Array, kappa: float) -> Array:
+    """Σᵢ meanⱼ |τᵢ − 1[δᵢⱼ < 0]| Huber_κ(δᵢⱼ) / κ, where δᵢⱼ = targetⱼ − quantileᵢ."""
+    errors = targets[:, None, :] - quantiles[:, :, None]
+    weights = jnp.abs(fractions[..., None] - (errors < 0))
+    return (weights * optax.huber_loss(errors, delta=kappa)).mean(axis=2).sum(axis=1) / kappa

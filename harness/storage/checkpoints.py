@@ -1,0 +1,101 @@
+"""Checkpoints: one `.npz` archive each, beside the frame segments that they share.
+
+An archive is written last and renamed into place, so one that has its name was whole then.
+Checksums catch later damage.
+"""
+
+import dataclasses
+import logging
+import zipfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import zstandard
+
+from harness.errors import UserError
+from harness.storage import files, folder
+from harness.storage.frames import Segment
+
+_DAMAGE = (zipfile.BadZipFile, zstandard.ZstdError, EOFError, ValueError, KeyError)
+_MANIFEST = "manifest"
+
+logger = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Manifest:
+    agent_steps: int
+    segments: list[Segment] | None  # None once the replay has been dropped.
+    progress: dict[str, Any]
+
+    @property
+    def file(self) -> str:
+        return f"step-{self.agent_steps:010d}.npz"
+
+
+@dataclasses.dataclass(frozen=True)
+class Checkpoint:
+    manifest: Manifest
+    arrays: Mapping[str, np.ndarray]
+
+    def under(self, prefix: str) -> dict[str, np.ndarray]:
+        start = f"{prefix}/"
+        return {k.removeprefix(start): v for k, v in self.arrays.items() if k.startswith(start)}
+
+
+class CheckpointStore:
+    def __init__(self, run: Path) -> None:
+        self.path = run / folder.CHECKPOINTS
+        self.latest: Manifest | None = None  # The last one that was saved or loaded.
+        self._previous: Manifest | None = None
+
+    def load_newest(
+        self, verify: Callable[[Segment], None] = lambda segment: None
+    ) -> Checkpoint | None:
+        """The newest whole checkpoint, or None if none was ever saved."""
+        faults = []
+        for path in sorted(self.path.glob("step-*.npz"), reverse=True):
+            try:
+                checkpoint = _read(path)
+                for segment in checkpoint.manifest.segments or ():
+                    verify(segment)
+            except (*_DAMAGE, FileNotFoundError) as error:
+                faults.append(f"{path.name} ({error})")
+                continue
+            if faults:
+                logger.warning(f"Using {path.name}, because of damage to {', '.join(faults)}.")
+            self.latest = checkpoint.manifest
+            return checkpoint
+        if faults:
+            raise UserError(
+                f"Every checkpoint in {self.path} is damaged: {', '.join(faults)}. Restore the "
+                "files, or start again in another --base_dir."
+            )
+        return None
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        """Writes the archive, then deletes all that it and the one before it do not need."""
+        manifest = checkpoint.manifest
+        encoded = np.frombuffer(msgspec.json.encode(manifest), np.uint8)
+        with files.replacing(self.path / manifest.file) as file:
+            np.savez(file, allow_pickle=False, **{_MANIFEST: encoded, **checkpoint.arrays})
+        if self.latest and self.latest.file != manifest.file:
+            self._previous = self.latest
+        self.latest = manifest
+
+        kept = [manifest]
+        if self._previous and manifest.segments is not None:
+            kept.append(self._previous)
+        needed = {part.file for one in kept for part in (one, *(one.segments or ()))}
+        for path in (*self.path.glob("step-*.npz*"), *self.path.glob("frames-*.zst*")):
+            if path.name not in needed:
+                path.unlink()
+
+
+def _read(path: Path) -> Checkpoint:
+    with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+        arrays = dict(archive)
+    return Checkpoint(msgspec.json.decode(arrays.pop(_MANIFEST).tobytes(), type=Manifest), arrays)

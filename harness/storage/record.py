@@ -1,0 +1,82 @@
+"""`run.json`: what a run is and how far it has come. This module does not import JAX."""
+
+import dataclasses
+import importlib.metadata
+import json
+import platform
+import shutil
+import subprocess
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from harness.errors import UserError
+from harness.storage import files
+
+FORMAT_VERSION = 1
+FILE_NAME = "run.json"
+
+_PACKAGES = ("regrl", "jax", "jaxlib", "flax", "optax", "numpy", "ale-py", "gymnasium", "gymnax")
+
+
+@dataclasses.dataclass(frozen=True)
+class Record:
+    format_version: int
+    label: str
+    environment: str
+    family: str
+    seed: int
+    protocol: str
+    max_policy_lag: int  # In updates.
+    device: str
+    cpu_threads: int
+    versions: dict[str, str]
+    git_commit: str | None
+    settings: dict[str, str]  # As in config.gin, for readers that have no gin.
+    state: Literal["running", "stopped", "failed", "finished"] = "running"
+    agent_steps: int = 0
+    steps_per_second: float | None = None
+    error: str | None = None
+
+
+def read(folder: Path) -> Record:
+    path = folder / FILE_NAME
+    if not path.is_file():
+        raise UserError(f"{folder} is not a run folder: it has no {FILE_NAME}.")
+    try:
+        fields = msgspec.json.decode(path.read_bytes(), type=dict)
+        if (version := fields.get("format_version", FORMAT_VERSION)) != FORMAT_VERSION:
+            raise UserError(
+                f"{folder} has format version {version}, but this regrl reads version "
+                f"{FORMAT_VERSION}. Upgrade regrl to open it."
+            )
+        return msgspec.convert(fields, Record)
+    except msgspec.MsgspecError as error:
+        raise UserError(f"{path} is damaged: {error}.") from error
+
+
+def write(folder: Path, record: Record) -> None:
+    text = json.dumps(dataclasses.asdict(record), indent=2, ensure_ascii=False)
+    files.write_text(folder / FILE_NAME, text + "\n")
+
+
+def fixed_settings(settings: dict[str, str]) -> dict[str, str]:
+    """The settings that shape a run's results, and so cannot change once it has begun."""
+    free = ("Runner.num_iterations", "Runner.label", "Checkpoints.")
+    return {key: value for key, value in settings.items() if not key.startswith(free)}
+
+
+def package_versions() -> dict[str, str]:
+    versions = {name: importlib.metadata.version(name) for name in _PACKAGES}
+    return {"python": platform.python_version(), **versions}
+
+
+def git_commit() -> str | None:
+    """The commit of regrl's checkout, with `-dirty` if it has changes. None for a wheel."""
+    root = Path(__file__).resolve().parents[2]
+    if not (root / ".git").exists() or not shutil.which("git"):
+        return None
+    command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+    result = subprocess.run(command, cwd=root, capture_output=True, text=True, check=False)
+    return result.stdout.strip() or None
