@@ -77,7 +77,9 @@ class SavedRun:
         if shape[-1] == 1 and stacks.shape[-len(shape) :] != shape:
             stacks = stacks[..., None]  # A stack of one frame may leave its axis out.
         if stacks.shape[-len(shape) :] != shape:
-            raise UserError(f"Expected observations of shape {shape}, got {np.shape(observations)}.")
+            raise UserError(
+                f"Expected observations of shape {shape}, got {np.shape(observations)}."
+            )
         dtype = self._actor.spec.frame_dtype
         if dtype == np.uint8 and not np.array_equal(stacks, stacks.astype(dtype)):
             raise UserError("Expected pixels as whole numbers from 0 to 255.")

@@ -55,20 +55,22 @@ def start(cpu_threads: int | None = None) -> Device:
 def _start_once() -> Device:
     setting = os.environ.get("PJRT_NPROC") or os.environ.get("NPROC")  # As XLA reads them.
     threads = int(setting) if setting else machine.available_cores()
-    _keep_freed_memory()
+    chose_cpu = jax.config.values["jax_platforms"] == "cpu"
+    gpu = None if chose_cpu else machine.visible_nvidia_gpu()
+    if not gpu:
+        _keep_freed_memory()  # Before JAX's threads first allocate.
     try:
         device = jax.local_devices()[0]
     except RuntimeError as error:
         raise UserError(f"JAX cannot start: {error}") from error
-    chose_cpu = jax.config.jax_platforms == "cpu"
-    if device.platform == "cpu" and not chose_cpu and (gpu := machine.visible_nvidia_gpu()):
+    if gpu and device.platform == "cpu":
         raise UserError(
             f"This machine has {gpu}, but JAX cannot use it. Install JAX's CUDA support:\n"
             f'  pip install "jax[cuda12]=={jax.__version__}"\n'
             "To run on the CPU all the same, set JAX_PLATFORMS=cpu."
         )
     # The thread count shapes a CPU program, but is not part of JAX's cache key.
-    cache = jax.config.jax_compilation_cache_dir or platformdirs.user_cache_dir("regrl")
+    cache = jax.config.values["jax_compilation_cache_dir"] or platformdirs.user_cache_dir("regrl")
     jax.config.update("jax_compilation_cache_dir", os.path.join(cache, f"threads-{threads}"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     return Device(device.platform, device.device_kind, threads)

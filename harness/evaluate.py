@@ -26,7 +26,9 @@ def main(arguments: list[str]) -> None:
     print(f"episodes: {len(scores)}\nmean return: {statistics.mean(scores):.2f}")
     if len(scores) > 1:
         print(f"standard error: {statistics.stdev(scores) / len(scores) ** 0.5:.2f}")
-    print(f"min, median, max: {min(scores):.2f}, {statistics.median(scores):.2f}, {max(scores):.2f}")
+    print(
+        f"min, median, max: {min(scores):.2f}, {statistics.median(scores):.2f}, {max(scores):.2f}"
+    )
 
 
 if __name__ == "__main__":

@@ -84,7 +84,7 @@ class Agent:
 
 @dataclasses.dataclass(frozen=True)
 class Network:
-    torso: Torso = NatureTorso()
+    torso: Torso = NatureTorso()  # noqa: RUF009 (it is frozen)
     hidden_units: Count = 512
 
 

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from harness import settings
@@ -73,9 +73,13 @@ class Config:
         with _active(self._binder):
             yield
 
-    def refuse_unread_user_bindings(self) -> None:
-        """Call this once the user's code has had its chance to read them."""
-        self._binder.refuse_unread(in_user_code=True)
+    def refuse_unread_user_bindings(self, last_chance: Callable[[], None]) -> None:
+        """Call this once the run is built. `last_chance` runs more of the user's code."""
+        try:
+            self._binder.refuse_unread(in_user_code=True)
+        except UserError:
+            last_chance()
+            self._binder.refuse_unread(in_user_code=True)
 
 
 def load(

@@ -93,7 +93,7 @@ class HostEnv(abc.ABC):
         return self._seed_copies(mask)
 
     def _seed_copies(self, mask: np.ndarray) -> np.ndarray:
-        copies = np.flatnonzero(mask)
+        copies = np.flatnonzero(mask).tolist()
         return self._reset(mask, [copy_seed(self._seed, i, self._generations[i]) for i in copies])
 
 

@@ -57,7 +57,9 @@ class Display:
 
     def _status(self) -> str:
         steps, speed = self._samples[-1][1], self.steps_per_second
-        left = datetime.timedelta(seconds=round((self._total_steps - steps) / speed)) if speed else "?"
+        left = (
+            datetime.timedelta(seconds=round((self._total_steps - steps) / speed)) if speed else "?"
+        )
         return (
             f"{steps:,}/{self._total_steps:,} steps, {speed:,.0f} steps/s, "
             f"return {_number(self.latest_score)}, {left} left"

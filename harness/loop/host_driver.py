@@ -105,4 +105,5 @@ def _unpack(packed: Array, example: Step) -> Step:
     leaves, structure = jax.tree.flatten(example)
     parts = jax.numpy.split(packed, np.cumsum([leaf.nbytes for leaf in leaves])[:-1])
     pairs = zip(parts, leaves, strict=True)
-    return structure.unflatten(part.view(leaf.dtype).reshape(leaf.shape) for part, leaf in pairs)
+    fields = [part.view(leaf.dtype).reshape(leaf.shape) for part, leaf in pairs]
+    return jax.tree.unflatten(structure, fields)

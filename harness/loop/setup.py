@@ -1,4 +1,8 @@
-"""Chooses the environment class and the driver for an experiment."""
+"""Builds the environments and the driver that an experiment asks for."""
+
+import contextlib
+
+import numpy as np
 
 from harness.agent.agent import Agent
 from harness.envs.atari import AtariEnv
@@ -22,6 +26,14 @@ def make_env(experiment: Experiment, num_envs: int) -> Env:
     if experiment.family == Family.GYMNAX:
         return GymnaxEnv(name, num_envs, step_limit)
     return GymnasiumEnv(name, num_envs, step_limit)
+
+
+def rehearse_a_step(experiment: Experiment) -> None:
+    """Resets and steps a spare copy, so that a user's environment runs all of its usual code."""
+    with contextlib.closing(make_env(experiment, 1)) as env:
+        if isinstance(env, HostEnv):
+            env.reset(seed=0)
+            env.step(np.zeros(1, np.int32))
 
 
 def make_driver(agent: Agent, env: Env) -> Driver:

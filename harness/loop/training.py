@@ -10,6 +10,7 @@ from harness import device
 from harness.config.load import Config
 from harness.errors import RunFailedError, RunStoppedError, SettingError, UserError
 from harness.loop.reporter import Reporter
+from harness.loop.setup import rehearse_a_step
 from harness.loop.signals import deferred_stop
 from harness.loop.trainee import Trainee
 from harness.settings import Experiment
@@ -46,7 +47,7 @@ def train(config: Config, path: Path) -> None:
         # Every check comes before the first write, so a bad setting leaves no folder behind.
         running_on = device.start(folder.record.cpu_threads if folder.record else None)
         trainee = Trainee(experiment, resources)
-        config.refuse_unread_user_bindings()
+        config.refuse_unread_user_bindings(last_chance=lambda: rehearse_a_step(experiment))
         folder.claim()
         store = CheckpointStore(path)
         _begin_or_resume(trainee, store, folder, experiment)
@@ -132,7 +133,8 @@ def _begin_or_resume(
             )
         trainee.begin()
         return
-    assert store.latest is not None and folder.record is not None
+    assert store.latest is not None
+    assert folder.record is not None
     reached = max(trainee.steps, folder.record.agent_steps)
     if reached > experiment.total_steps:
         raise SettingError(
@@ -140,7 +142,9 @@ def _begin_or_resume(
             f"{experiment.total_steps:,} that Runner.num_iterations allows.",
             "Runner.num_iterations",
         )
-    wants_replay = trainee.steps < experiment.total_steps or experiment.checkpoints.keep_final_replay
+    wants_replay = (
+        trainee.steps < experiment.total_steps or experiment.checkpoints.keep_final_replay
+    )
     if store.latest.segments is None and wants_replay:
         raise UserError(
             f"The run in {folder.path} cannot be extended: its replay was dropped, because "

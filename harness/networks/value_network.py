@@ -1,6 +1,6 @@
 """A torso, a hidden layer and a head's outputs."""
 
-from typing import Any
+from typing import Any, cast
 
 import jax.numpy as jnp
 from flax import linen as nn
@@ -49,7 +49,7 @@ class ValueNetwork(nn.Module):
 
     @nn.nowrap
     def outputs(self, params: Params, observations: Array, *draws: Array | None) -> list[Array]:
-        return list(self.apply({"params": params}, observations, *draws))
+        return cast(list[Array], self.apply({"params": params}, observations, *draws))
 
     @nn.nowrap
     def action_values(self, params: Params, observations: Array, key: Array) -> Array:

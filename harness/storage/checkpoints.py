@@ -50,7 +50,6 @@ class CheckpointStore:
     def __init__(self, run: Path) -> None:
         self.path = run / folder.CHECKPOINTS
         self.latest: Manifest | None = None  # The last one that was saved or loaded.
-        self._previous: Manifest | None = None
 
     def load_newest(
         self, verify: Callable[[Segment], None] = lambda segment: None
@@ -82,13 +81,13 @@ class CheckpointStore:
         encoded = np.frombuffer(msgspec.json.encode(manifest), np.uint8)
         with files.replacing(self.path / manifest.file) as file:
             np.savez(file, allow_pickle=False, **{_MANIFEST: encoded, **checkpoint.arrays})
-        if self.latest and self.latest.file != manifest.file:
-            self._previous = self.latest
-        self.latest = manifest
+        previous, self.latest = self.latest, manifest
+        if manifest.segments is None or previous is None:
+            self._delete_all_but([manifest])
+        elif previous.file != manifest.file:
+            self._delete_all_but([manifest, previous])
 
-        kept = [manifest]
-        if self._previous and manifest.segments is not None:
-            kept.append(self._previous)
+    def _delete_all_but(self, kept: list[Manifest]) -> None:
         needed = {part.file for one in kept for part in (one, *(one.segments or ()))}
         for path in (*self.path.glob("step-*.npz*"), *self.path.glob("frames-*.zst*")):
             if path.name not in needed:

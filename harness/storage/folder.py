@@ -48,7 +48,7 @@ class RunFolder:
         self._lock.release()
 
     def describe(self, new_record: record.Record, config_text: str) -> None:
-        self.record = new_record
+        self.record = new_record.following(self.record) if self.record else new_record
         self.update()
         files.write_text(self.path / CONFIG, config_text)
 

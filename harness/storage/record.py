@@ -7,7 +7,7 @@ import platform
 import shutil
 import subprocess
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
@@ -38,6 +38,16 @@ class Record:
     agent_steps: int = 0
     steps_per_second: float | None = None
     error: str | None = None
+    earlier_setups: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+
+    def following(self, earlier: "Record") -> "Record":
+        """This record, with a note of what the run used before if that has changed."""
+        names = ("device", "cpu_threads", "versions", "git_commit")
+        setup = {name: getattr(earlier, name) for name in names}
+        setups = list(earlier.earlier_setups)
+        if any(getattr(self, name) != value for name, value in setup.items()):
+            setups.append({"until_step": self.agent_steps, **setup})
+        return dataclasses.replace(self, earlier_setups=setups)
 
 
 def read(folder: Path) -> Record:

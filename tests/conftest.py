@@ -1,0 +1,23 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+os.environ["JAX_PLATFORMS"] = "cpu"  # Bit-for-bit claims are made for CPUs only.
+
+settings.register_profile("regrl", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("regrl")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _started_device(tmp_path_factory):
+    """A compilation cache of the session's own, which the commands under test inherit."""
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.getbasetemp() / "cache")
+    from harness import device
+
+    device.start()
+
+
+@pytest.fixture(autouse=True)
+def _away_from_the_checkout(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)

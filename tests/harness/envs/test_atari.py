@@ -1,0 +1,79 @@
+import ale_py
+import numpy as np
+import pytest
+
+from harness.envs.atari import Atari, AtariEnv
+from harness.envs.host import copy_seed
+from harness.envs.names import Family, identify
+
+SUITE = """
+AirRaid Alien Amidar Assault Asterix Asteroids Atlantis BankHeist BattleZone BeamRider Berzerk
+Bowling Boxing Breakout Carnival Centipede ChopperCommand CrazyClimber DemonAttack DoubleDunk
+ElevatorAction Enduro FishingDerby Freeway Frostbite Gopher Gravitar Hero IceHockey Jamesbond
+JourneyEscape Kangaroo Krull KungFuMaster MontezumaRevenge MsPacman NameThisGame Phoenix Pitfall
+Pong Pooyan PrivateEye Qbert Riverraid RoadRunner Robotank Seaquest Skiing Solaris SpaceInvaders
+StarGunner Tennis TimePilot Tutankham UpNDown Venture VideoPinball WizardOfWor YarsRevenge Zaxxon
+""".split()  # noqa: SIM905
+
+
+def random_steps(env, count, seed=0):
+    actions = np.random.default_rng(seed).integers(env.spec.num_actions, size=(count, env.num_envs))
+    return [env.step(row) for row in actions]
+
+
+@pytest.mark.parametrize("game", SUITE)
+def test_every_game_loads_and_steps(game):
+    assert (identify(game).family, identify(game).name) == (Family.ATARI, game)
+    env = AtariEnv(game, 1, 27_000, Atari())
+    first = env.reset(seed=0)
+    assert (first.shape, first.dtype) == ((1, 84, 84), np.uint8)
+    assert any((step.frame != first).any() for step in random_steps(env, 100))
+
+
+def test_a_cap_of_400_frames_truncates_at_step_100():
+    env = AtariEnv("Pong", 1, 100, Atari())
+    env.reset(seed=0)
+    steps = random_steps(env, 200)
+    assert [i + 1 for i, step in enumerate(steps) if step.first[0]] == [100, 200]
+    assert not any(step.terminal[0] for step in steps)
+    assert steps[99].last_frame is None
+
+
+def test_an_episode_equals_the_bare_emulator_under_the_published_protocol():
+    """Sticky actions, 4 frames a step, raw rewards, no no-ops or FIRE, and all lives played."""
+    ale = ale_py.ALEInterface()
+    ale.setInt("random_seed", copy_seed(3))
+    ale.setFloat("repeat_action_probability", 0.25)
+    ale.loadROM(ale_py.roms.get_rom_path("space_invaders"))
+    ale.reset_game()
+    env = AtariEnv("SpaceInvaders", 1, 27_000, Atari())
+    env.reset(seed=3)
+
+    rng, lives, rewards = np.random.default_rng(0), set(), set()
+    while not ale.game_over():
+        action = rng.integers(env.spec.num_actions, size=1)
+        reward = sum(ale.act(ale.getMinimalActionSet()[action[0]]) for _ in range(4))
+        step = env.step(action)
+        assert (step.reward, step.first, step.terminal) == (reward, *[ale.game_over()] * 2)
+        lives.add(ale.lives())
+        rewards.add(reward)
+    assert lives >= {1, 2, 3}
+    assert max(rewards) > 1
+
+
+@pytest.mark.parametrize("played", [0, 45, 70, 230])
+def test_seeds_and_actions_rebuild_the_emulators(played, monkeypatch):
+    monkeypatch.setattr(AtariEnv, "reseed_period", 40)
+    original, rebuilt = (AtariEnv("Breakout", 3, 170 if played > 99 else 45, Atari()) for _ in "ab")
+    original.reset(seed=1)
+    random_steps(original, played)
+    if played > 99:
+        assert len(set(original.snapshot()["log_lengths"])) > 1
+    assert rebuilt.restore(original.snapshot()) is None
+    np.testing.assert_equal(random_steps(rebuilt, 200, 1), random_steps(original, 200, 1))
+
+
+def test_no_two_emulators_share_a_seed():
+    seeds = {copy_seed(*path) for path in np.ndindex(5, 8, 10)}
+    assert len(seeds) == 400
+    assert all(0 <= seed < 2**31 for seed in seeds)

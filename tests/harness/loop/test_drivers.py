@@ -1,0 +1,106 @@
+"""The structure that speed on a GPU rests on, checked without a clock."""
+
+import collections
+import contextlib
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from tiny_runs import tiny_config
+
+from harness import device
+from harness.config.load import load
+from harness.loop import compiled_driver, host_driver
+from harness.loop.trainee import Trainee
+
+
+@pytest.fixture
+def begin():
+    with contextlib.ExitStack() as resources:
+
+        def begin(config):
+            trainee = Trainee(config.experiment, resources)
+            trainee.begin()
+            return trainee
+
+        yield begin
+
+
+def finish_iteration(trainee):
+    while trainee.steps_left_in_iteration:
+        trainee.train()
+    trainee.end_iteration(lambda: None)
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        ["gin/m_iqn.gin", "gin/smoke.gin"],
+        ["gin/rainbow.gin", "gin/smoke.gin", "gin/fast.gin"],
+        ["gin/m_qr_dqn.gin", "gin/envs/minatar.gin", "gin/smoke.gin"],
+    ],
+    ids=["reference", "fast", "compiled"],
+)
+def test_the_replay_is_never_copied_and_nothing_recompiles(files, begin, caplog):
+    trainee = begin(load(files, ["Network.hidden_units = 8"]))
+    assert "copies the replay" not in caplog.text
+    address = trainee.state.replay.frames.unsafe_buffer_pointer()
+    finish_iteration(trainee)
+    with jax.log_compiles():
+        finish_iteration(trainee)
+    assert "Compiling" not in caplog.text
+    assert trainee.state.replay.frames.unsafe_buffer_pointer() == address
+    assert np.isfinite(trainee.progress.rows[1]["loss"])
+
+
+def test_the_copy_check_notices_a_copy():
+    frames = jax.ShapeDtypeStruct((100, 8, 8), jnp.uint8)
+
+    def write(x):
+        return x.at[3].set(1)
+
+    def write_and_keep_the_old(x):
+        return write(x), x
+
+    def copies(function, **options):
+        return device.copies_array([jax.jit(function, **options).lower(frames).compile()], frames)
+
+    assert not copies(write, donate_argnums=0)
+    assert copies(write)
+    assert copies(write_and_keep_the_old, donate_argnums=0)
+
+
+@pytest.mark.parametrize(("copies", "updates_per_call"), [(1, 1), (8, 4)])
+def test_a_tick_is_one_upload_one_call_to_act_and_one_to_learn(copies, updates_per_call, begin):
+    trainee = begin(tiny_config(f"Environment.num_envs = {copies}"))
+    finish_iteration(trainee)
+    driver, calls = trainee.driver, collections.Counter()
+
+    def counted(name, function):
+        def call(*arguments):
+            calls[name] += 1
+            calls["uploads"] += sum(
+                not isinstance(x, jax.Array) for x in jax.tree.leaves(arguments)
+            )
+            return function(*arguments)
+
+        return call
+
+    driver._observe = counted("act", driver._observe)
+    driver._learn = {count: counted(count, learn) for count, learn in driver._learn.items()}
+    finish_iteration(trainee)
+    ticks = 120 // copies
+    assert calls == {"act": ticks, "uploads": ticks, updates_per_call: 60 // updates_per_call}
+
+
+@pytest.mark.parametrize("env", ["Walk-v0", "CartPole-v1"])
+def test_results_do_not_depend_on_how_time_is_sliced(env, begin, monkeypatch):
+    results = []
+    for seconds in (0, 100):
+        for module in (host_driver, compiled_driver):
+            monkeypatch.setattr(module, "SLICE_SECONDS", seconds)
+        trainee = begin(tiny_config("Environment.num_envs = 3", env=env, agent="rainbow"))
+        finish_iteration(trainee)
+        results.append((jax.tree.map(np.array, trainee.state), vars(trainee.progress)))
+    np.testing.assert_equal(*results)

@@ -1,0 +1,104 @@
+"""What a user might write: environments and gin configurables."""
+
+import itertools
+import os
+import signal
+
+import gin
+import gymnasium
+import numpy as np
+import optax
+from flax import linen as nn
+from gymnasium import spaces
+
+gin.constant("user_module.RATE", 0.125)
+
+
+@gin.configurable
+class Scripted(gymnasium.Env):
+    """Copy i has episodes of `lengths[i]` steps. An observation is (copy, episode, step)."""
+
+    observation_space = spaces.Box(-np.inf, np.inf, (3,), np.float32)
+    action_space = spaces.Discrete(2)
+    _made = itertools.count()
+
+    def __init__(self, lengths=(5,), rewards=((1.0,),), terminates=True):
+        self.copy = next(self._made) % len(lengths)
+        self.length, self.rewards = lengths[self.copy], rewards[self.copy % len(rewards)]
+        self.terminates, self.episode = terminates, 0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.episode, self.time = (1 if seed is not None else self.episode + 1), 0
+        return self._observation(), {}
+
+    def step(self, action):
+        reward = self.rewards[self.time % len(self.rewards)]
+        self.time += 1
+        over = self.time == self.length
+        return self._observation(), reward, over and self.terminates, over, {}
+
+    def _observation(self):
+        return np.array([self.copy, self.episode, self.time], np.float32)
+
+
+class Walk(gymnasium.Env):
+    """A noisy walk whose future depends on its seed and actions. Tests can plant faults in it."""
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 25}  # noqa: RUF012
+    observation_space = spaces.Box(-np.inf, np.inf, (2,), np.float32)
+    action_space = spaces.Discrete(3, start=-1)
+    steps = 0  # Over all copies.
+    faults = {}  # noqa: RUF012 (from a step count to "sigterm", "crash" or "nan")
+
+    def __init__(self, render_mode=None, repeatable=True):
+        self.render_mode, self.repeatable = render_mode, repeatable
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed if self.repeatable else None)
+        self.place = self.np_random.normal(size=2)
+        return self.place.astype(np.float32), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        Walk.steps += 1
+        fault = Walk.faults.pop(Walk.steps, None)
+        if fault == "sigterm":
+            os.kill(os.getpid(), signal.SIGTERM)
+        if fault == "crash":
+            raise SystemExit("crashed")
+        self.place = self.place + 0.4 * action + 0.3 * self.np_random.normal(size=2)
+        seen = self.place.astype(np.float32) * (np.nan if fault == "nan" else 1)
+        return seen, shaped(float(self.place[0])), bool(abs(self.place[1]) > 2), False, {}
+
+    def render(self):
+        return np.full((16, 16, 3), int(np.clip(128 + 30 * self.place[0], 0, 255)), np.uint8)
+
+
+gymnasium.register("Scripted-v0", Scripted, disable_env_checker=True)
+gymnasium.register("Walk-v0", Walk, max_episode_steps=12, disable_env_checker=True)
+gymnasium.register("Unrepeatable-v0", Walk, max_episode_steps=12, kwargs={"repeatable": False})
+
+
+@gin.configurable
+def shaped(reward, scale=1.0):
+    return reward * scale
+
+
+@gin.configurable
+def clipped_sgd(rate=0.1, max_norm=1.0):
+    return optax.chain(optax.clip_by_global_norm(max_norm), optax.sgd(rate))
+
+
+@gin.configurable
+def product(a=1.0, b=1.0):
+    return a * b
+
+
+@gin.configurable
+class TanhTorso(nn.Module):
+    width: int = 4
+
+    @nn.compact
+    def __call__(self, x, kernel_init):
+        return nn.tanh(nn.Dense(self.width, kernel_init=kernel_init)(x.reshape(len(x), -1)))
