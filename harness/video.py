@@ -1,6 +1,8 @@
 """Writing an episode's pictures to a video file."""
 
+import contextlib
 import itertools
+import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,7 +12,10 @@ import numpy as np
 
 from harness.errors import UserError
 
-_ENCODINGS = {".mp4": ("libx264", "yuv420p"), ".gif": ("gif", "rgb8")}
+_ENCODINGS = {
+    ".mp4": "-vf pad=ceil(iw/2)*2:ceil(ih/2)*2 -pix_fmt yuv420p -crf 18",  # H.264 needs even sides.
+    ".gif": "-vf split[a][b];[a]palettegen[palette];[b][palette]paletteuse",
+}
 
 
 def check_path(path: Path) -> None:
@@ -25,21 +30,16 @@ def write(path: Path, pictures: Iterator[np.ndarray], pictures_per_second: float
         first = next(pictures)
     except gymnasium.error.DependencyNotInstalled as error:
         raise UserError(f"Cannot draw this environment: {error}") from error
-    path.write_bytes(b"")  # ffmpeg would only log that it cannot write there.
-    codec, pixel_format = _ENCODINGS[path.suffix.lower()]
-    encoder = imageio_ffmpeg.write_frames(
-        str(path.absolute()),
-        size=(first.shape[1], first.shape[0]),
-        fps=pictures_per_second,
-        codec=codec,
-        pix_fmt_out=pixel_format,
-        quality=8,
-        macro_block_size=2,
-        ffmpeg_log_level="error",
-    )
-    encoder.send(None)
-    try:
+    height, width, _ = first.shape
+    source = f"-f rawvideo -pix_fmt rgb24 -s {width}x{height} -r {pictures_per_second} -i -"
+    options = f"-y -loglevel error {source} {_ENCODINGS[path.suffix.lower()]}"
+    # imageio_ffmpeg's own writer forks, which is unsafe beside JAX's threads.
+    command = [imageio_ffmpeg.get_ffmpeg_exe(), *options.split(), f"file:{path}"]
+    ffmpeg = subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE)
+    assert ffmpeg.stdin is not None
+    with contextlib.suppress(BrokenPipeError):  # ffmpeg has failed, and says why below.
         for picture in itertools.chain([first], pictures):
-            encoder.send(np.ascontiguousarray(picture))
-    finally:
-        encoder.close()
+            ffmpeg.stdin.write(picture.astype(np.uint8).tobytes())
+    _, complaint = ffmpeg.communicate()
+    if ffmpeg.returncode:
+        raise UserError(f"Cannot write {path}: {complaint.decode(errors='replace').strip()}")

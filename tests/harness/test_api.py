@@ -35,6 +35,7 @@ def test_loaded_values_are_the_ones_that_were_learned(tmp_path):
     np.testing.assert_allclose(q, [[1.5, 1.5], [1, 1]], atol=0.15)
 
 
+@pytest.mark.filterwarnings("ignore:os.fork")  # From reading the video back.
 @pytest.mark.parametrize(
     ("env", "name", "size"),
     [
@@ -46,10 +47,10 @@ def test_loaded_values_are_the_ones_that_were_learned(tmp_path):
 )
 def test_a_video_shows_the_first_episode(env, name, size, tmp_path):
     run = api.load(train(tmp_path / "run", "Runner.max_steps_per_episode = 4", env=env))
-    run.evaluate(2, video=name)
+    run.evaluate(2, seed=1, video=name)
     about, *pictures = imageio_ffmpeg.read_frames(name)
     assert about["size"] == size
-    assert 2 <= len(pictures) <= 4
+    assert len(pictures) == 4
     assert pictures[0] != pictures[-1]
 
 
