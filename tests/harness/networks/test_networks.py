@@ -48,7 +48,7 @@ def test_conv_equals_flax(shape, size, stride, padding):
 
 
 @pytest.mark.usefixtures("_either_code_path")
-@pytest.mark.parametrize("shape", [(2, 7), (3, 4, 7)])
+@pytest.mark.parametrize("shape", [(2, 7), (3, 4, 7), (9, 2)])
 def test_dense_equals_flax(shape):
     x = jax.random.normal(KEY, shape)
     assert_same_values_and_gradients(
