@@ -64,7 +64,7 @@ class SavedRun:
         self._key = seeds.key(self.record.seed, seeds.Stream.EVALUATION)
         with self._config.active(), contextlib.closing(make_env(self._experiment, 1)) as env:
             player = agent.for_evaluation(self._experiment, env.spec, 1)
-            shapes = jax.eval_shape(player.init, self._key, self._key, self._key)
+            shapes = player.shapes()
         self._actor = player.actor
         self._action_values = jax.jit(self._one_by_one)
         self.params = trees.from_arrays(shapes.params, checkpoint.under("params"))

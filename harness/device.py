@@ -6,12 +6,12 @@ import functools
 import logging
 import os
 import platform
-import re
-from collections.abc import Iterable
 
 import jax
+import jax.numpy as jnp
 import platformdirs
 from jax._src import xla_bridge
+from jax.experimental.buffer_callback import buffer_callback
 
 from harness import machine
 from harness.errors import SettingError, UserError
@@ -100,14 +100,13 @@ def require_memory(replay_bytes: int, other_bytes: int) -> None:
         )
 
 
-def copies_array(programs: Iterable[jax.stages.Compiled], array: jax.ShapeDtypeStruct) -> bool:
-    """Whether any program fails to update this donated array in place."""
-    dimensions = ",".join(map(str, array.shape))
-    copy = re.compile(rf"\[{dimensions}\]\S* copy\(")
-    for program in programs:
-        memory = program.memory_analysis()
-        if memory and memory.alias_size_in_bytes < array.size * array.dtype.itemsize:
-            return True
-        if copy.search(program.as_text() or ""):
-            return True
-    return False
+def allocate_frames(frames: jax.Array) -> jax.Array:
+    """Room for the replay, whose rows are never used before they are written.
+
+    Zeroing gigabytes takes a CPU seconds, so pixels there are left as they come: a callback
+    that writes nothing returns its buffer untouched. Floats are zeroed, lest one be a NaN.
+    """
+    if jax.default_backend() == "cpu" and frames.dtype == jnp.uint8:
+        untouched = buffer_callback(lambda context, out: None, frames)
+        return jax.jit(untouched)()
+    return jnp.zeros(frames.shape, frames.dtype)

@@ -102,6 +102,7 @@ class Experiment:
     runner: Runner
     environment: Environment
     family: Family
+    own_step_limit: int  # What `max_steps_per_episode` is unless it is bound.
     atari: Atari | None
     agent: Agent
     network: Network

@@ -2,8 +2,9 @@
 
 import dataclasses
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -25,6 +26,11 @@ class State(NamedTuple):
     learner: LearnerState | None = None
     replay: ReplayState | None = None
 
+    def with_frames(self, frames: Any) -> "State":
+        """The frames are too large to be made and saved with the rest."""
+        assert self.replay is not None
+        return self._replace(replay=self.replay._replace(frames=frames))
+
 
 @dataclasses.dataclass(frozen=True)
 class Agent:
@@ -42,6 +48,11 @@ class Agent:
         learner = self.learner.init(learner_key, params)
         return State(params, actor, learner, self.learner.replay.init())
 
+    def shapes(self) -> State:
+        """The state's shapes and types, without its arrays."""
+        key = jax.ShapeDtypeStruct((2,), jnp.uint32)
+        return jax.eval_shape(self.init, key, key, key)
+
     def observe(
         self, params: Params, actor: ActorState, replay: ReplayState | None, step: Step
     ) -> tuple[ActorState, ReplayState | None]:
@@ -50,6 +61,16 @@ class Agent:
             reward = jnp.clip(step.reward, -1, 1) if self.clip_rewards else step.reward
             replay = self.learner.replay.add(replay, actor.actions, step._replace(reward=reward))
         return self.actor.act(params, actor, step), replay
+
+    def learn(
+        self, count: int | Array, params: Params, state: LearnerState, replay: ReplayState
+    ) -> tuple[Params, LearnerState, ReplayState]:
+        """Samples and updates `count` times."""
+        assert self.learner is not None
+        update = self.learner.update
+        if isinstance(count, int) and count == 1:
+            return update(params, state, replay)
+        return jax.lax.fori_loop(0, count, lambda _, parts: update(*parts), (params, state, replay))
 
     def updates_due(self, steps: schedule.Int) -> schedule.Int:
         return schedule.updates_due(self.learner.agent, steps) if self.learner else 0 * steps

@@ -138,6 +138,7 @@ def _build_experiment(binder: Binder) -> settings.Experiment:
         runner=dataclasses.replace(runner, max_steps_per_episode=step_limit),
         environment=dataclasses.replace(environment, name=found.name),
         family=found.family,
+        own_step_limit=found.step_limit,
         atari=binder.build(Atari) if found.family == Family.ATARI else None,
         agent=binder.build(settings.Agent),
         network=binder.build(settings.Network),

@@ -3,12 +3,12 @@
 import dataclasses
 import enum
 import importlib
-import re
 
 import gymnasium
 from ale_py import roms
 
 from harness.errors import SettingError, suggest
+from harness.games import atari_key, letters
 
 DEFAULT_STEP_LIMIT = 27_000  # 30 minutes of Atari.
 
@@ -45,14 +45,13 @@ class EnvironmentId:
 
 def identify(name: str) -> EnvironmentId:
     for known, limit in GYMNAX_STEP_LIMITS.items():
-        if _letters(name) == _letters(known):
+        if letters(name) == letters(known):
             return EnvironmentId(Family.GYMNAX, known, limit)
     # ALE's ids carry a protocol in their suffix. Ours comes from the settings alone.
     registered = gymnasium.registry.get(name)
     if registered is None or str(registered.entry_point).startswith("ale_py"):
-        game = re.sub(r"^ALE/|(NoFrameskip|Deterministic)?-v[045]$", "", name, flags=re.IGNORECASE)
         for known in ATARI_ROMS:
-            if _letters(game) == _letters(known):
+            if atari_key(name) == atari_key(known):
                 return EnvironmentId(Family.ATARI, known, DEFAULT_STEP_LIMIT)
     limit = _gymnasium_spec(name).max_episode_steps or DEFAULT_STEP_LIMIT
     return EnvironmentId(Family.GYMNASIUM, name, limit)
@@ -70,7 +69,3 @@ def _gymnasium_spec(name: str) -> gymnasium.envs.registration.EnvSpec:
         hint = suggest(env_id, [*ATARI_ROMS, *GYMNAX_STEP_LIMITS, *others])
         raise SettingError(f"There is no environment {name!r}.{hint}", "Environment.name")
     return gymnasium.registry[env_id]
-
-
-def _letters(name: str) -> str:
-    return re.sub(r"[\s_.'*-]", "", name).lower()

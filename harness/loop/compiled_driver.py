@@ -13,6 +13,7 @@ from harness.agent.agent import Agent, State
 from harness.envs.gymnax_env import GymnaxEnv, GymnaxState
 from harness.envs.step import Step
 from harness.loop.driver import SLICE_SECONDS, Driver, Trace
+from harness.loop.program import Program
 
 MAX_TICKS_PER_CALL = 4096
 
@@ -20,17 +21,15 @@ Carry = tuple[State, GymnaxState, Trace]
 
 
 class CompiledDriver(Driver):
-    def __init__(self, agent: Agent, env: GymnaxEnv) -> None:
-        self.agent, self._env = agent, env
+    def __init__(self, agent: Agent, env: GymnaxEnv, shapes: State) -> None:
+        self._agent, self._env = agent, env
         self._env_shapes, _ = jax.eval_shape(env.reset, env.keys(0))
         self._pace = 1  # The ticks that fit in a slice, found as the run goes.
-
-    def compile(self, shapes: State) -> list[jax.stages.Compiled]:
-        begin = jax.jit(self._open_episodes, donate_argnums=0)
-        self._begin = begin.lower(shapes, self._env.keys(0)).compile()
-        play = jax.jit(self._run_ticks, donate_argnums=(0, 1))
-        self._play = play.lower(shapes, self._env_shapes, np.int32(0)).compile()
-        return [self._begin, self._play]
+        replay = shapes.replay
+        self._begin = Program(self._open_episodes, shapes, env.keys(0), donate=(0,), replay=replay)
+        self._play = Program(
+            self._run_ticks, shapes, self._env_shapes, np.int32(0), donate=(0, 1), replay=replay
+        )
 
     def begin(self, state: State, seed: int) -> State:
         state, self._env_state = self._begin(state, self._env.keys(seed))
@@ -40,8 +39,8 @@ class CompiledDriver(Driver):
         ticks = min(max_ticks, self._pace)
         steps, copies = int(state.actor.steps), self._env.num_envs
         # Ticks get far slower once learning starts, so the pace must be found again there.
-        while ticks > 1 and self.agent.updates_due(steps) == 0:
-            if self.agent.updates_due(steps + ticks * copies) == 0:
+        while ticks > 1 and self._agent.updates_due(steps) == 0:
+            if self._agent.updates_due(steps + ticks * copies) == 0:
                 break
             ticks = self._pace = ticks // 2
 
@@ -60,7 +59,7 @@ class CompiledDriver(Driver):
         return state, True
 
     def _observe(self, state: State, step: Step) -> State:
-        actor, replay = self.agent.observe(state.params, state.actor, state.replay, step)
+        actor, replay = self._agent.observe(state.params, state.actor, state.replay, step)
         return state._replace(actor=actor, replay=replay)
 
     def _open_episodes(self, state: State, keys: Array) -> tuple[State, GymnaxState]:
@@ -79,12 +78,8 @@ class CompiledDriver(Driver):
         trace = jax.tree.map(lambda column, value: column.at[index].set(value), trace, row)
         state = self._observe(state, step)
 
-        if (learner := self.agent.learner) and state.learner:
-            params, learned, replay = jax.lax.fori_loop(
-                state.learner.updates,
-                self.agent.updates_due(state.actor.steps),
-                lambda _, parts: learner.update(*parts),
-                (state.params, state.learner, state.replay),
-            )
-            state = State(params, state.actor, learned, replay)
-        return state, env_state, trace
+        params, actor, learner, replay = state
+        if learner and replay:
+            owed = self._agent.updates_due(actor.steps) - learner.updates
+            params, learner, replay = self._agent.learn(owed, params, learner, replay)
+        return State(params, actor, learner, replay), env_state, trace

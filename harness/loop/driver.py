@@ -4,10 +4,9 @@ import abc
 from collections.abc import Mapping
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
-from harness.agent.agent import Agent, State
+from harness.agent.agent import State
 from harness.envs.step import AnyArray
 
 SLICE_SECONDS = 0.5  # How often a driver comes back, for signals, progress and saving.
@@ -26,12 +25,6 @@ class Driver(abc.ABC):
 
     Methods that take a state use up its buffers, and return the next one.
     """
-
-    agent: Agent
-
-    @abc.abstractmethod
-    def compile(self, shapes: State) -> list[jax.stages.Compiled]:
-        """Compiles every program that `play` will run, once, and returns them for inspection."""
 
     @abc.abstractmethod
     def begin(self, state: State, seed: int) -> State:

@@ -20,11 +20,9 @@ TICKS_PER_SLICE = 100  # Bounds the steps that are played in vain after the last
 class Evaluator:
     def __init__(self, experiment: Experiment, env: Env) -> None:
         self._env = env
-        self._driver = make_driver(agent.for_evaluation(experiment, env.spec, env.num_envs), env)
+        self._agent = agent.for_evaluation(experiment, env.spec, env.num_envs)
+        self._driver = make_driver(self._agent, env, self._agent.shapes())
         self._first_actions: list[np.ndarray] = []
-        key = seeds.key(0, seeds.Stream.EVALUATION)
-        self.shapes = jax.eval_shape(self._driver.agent.init, key, key, key)
-        self._driver.compile(self.shapes)
 
     def episodes(
         self,
@@ -40,7 +38,7 @@ class Evaluator:
         Taking episodes as they end would favour the short ones.
         """
         self._seed, self._first_actions = seed, []
-        actor = self._driver.agent.actor.init(jnp.array(seeds.key(seed, seeds.Stream.ACTOR)))
+        actor = self._agent.actor.init(jnp.array(seeds.key(seed, seeds.Stream.ACTOR)))
         state = self._driver.begin(agent.State(jax.tree.map(jnp.copy, params), actor), seed)
         tally = EpisodeTally.empty(self._env.num_envs)
         waiting = [collections.deque[Episode]() for _ in range(self._env.num_envs)]

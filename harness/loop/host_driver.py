@@ -1,8 +1,8 @@
 """Drives environments on the host, which step while the device learns."""
 
+import functools
 import time
 from collections.abc import Mapping
-from typing import Any
 
 import jax
 import numpy as np
@@ -13,6 +13,7 @@ from harness.agent.agent import Agent, State
 from harness.envs.host import HostEnv
 from harness.envs.step import Step
 from harness.loop.driver import SLICE_SECONDS, Driver, Trace
+from harness.loop.program import Program
 from harness.networks.value_network import Params
 from harness.replay.buffer import ReplayState
 
@@ -20,39 +21,31 @@ from harness.replay.buffer import ReplayState
 class HostDriver(Driver):
     """Each tick sends one buffer up, runs one call to act, and takes the actions down."""
 
-    def __init__(self, agent: Agent, env: HostEnv) -> None:
-        self.agent, self._env = agent, env
+    def __init__(self, agent: Agent, env: HostEnv, shapes: State) -> None:
+        self._agent, self._env = agent, env
+        params, actor, learner, replay = shapes
         frames = np.zeros((env.num_envs, *env.spec.frame_shape), env.spec.frame_dtype)
-        self._example_step = env.spec.opening(frames)
+        example = env.spec.opening(frames)
 
-    def compile(self, shapes: State) -> list[jax.stages.Compiled]:
         def observe(
             params: Params, actor: ActorState, replay: ReplayState | None, packed: Array
         ) -> tuple[ActorState, ReplayState | None]:
-            return self.agent.observe(params, actor, replay, _unpack(packed, self._example_step))
+            return agent.observe(params, actor, replay, _unpack(packed, example))
 
-        arguments = (shapes.params, shapes.actor, shapes.replay, _pack(self._example_step))
-        self._observe = jax.jit(observe, donate_argnums=(1, 2)).lower(*arguments).compile()
-        self._learn: dict[int, jax.stages.Compiled] = {}
-        if self.agent.learner:
+        packed = _pack(example)
+        self._observe = Program(
+            observe, params, actor, replay, packed, donate=(1, 2), replay=replay
+        )
+        self._learn: dict[int, Program] = {}
+        if agent.learner:
             # Loops of a fixed length run on a GPU without the host: one for a tick's updates,
             # and single updates for any remainder.
-            per_tick = max(1, self._env.num_envs // self.agent.learner.agent.update_period)
+            per_tick = max(1, env.num_envs // agent.learner.agent.update_period)
             for count in sorted({per_tick, 1}, reverse=True):
-                self._learn[count] = self._compile_updates(count, shapes)
-        return [self._observe, *self._learn.values()]
-
-    def _compile_updates(self, count: int, shapes: State) -> jax.stages.Compiled:
-        learner = self.agent.learner
-        assert learner is not None
-
-        def learn(*parts: Any) -> Any:
-            if count == 1:
-                return learner.update(*parts)
-            return jax.lax.fori_loop(0, count, lambda _, carry: learner.update(*carry), parts)
-
-        learn_in_place = jax.jit(learn, donate_argnums=(0, 1, 2))
-        return learn_in_place.lower(shapes.params, shapes.learner, shapes.replay).compile()
+                learn = functools.partial(agent.learn, count)
+                self._learn[count] = Program(
+                    learn, params, learner, replay, donate=(0, 1, 2), replay=replay
+                )
 
     def begin(self, state: State, seed: int) -> State:
         return self._open_episodes(state, self._env.reset(seed))
@@ -69,9 +62,9 @@ class HostDriver(Driver):
             actor.actions.copy_to_host_async()
 
             # Queued behind acting, these updates run during the next `env.step`.
-            done = self.agent.updates_due(steps)
+            done = self._agent.updates_due(steps)
             steps += self._env.num_envs
-            owed = self.agent.updates_due(steps) - done
+            owed = self._agent.updates_due(steps) - done
             for count, learn in self._learn.items():
                 calls, owed = divmod(owed, count)
                 for _ in range(calls):

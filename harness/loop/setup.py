@@ -4,7 +4,7 @@ import contextlib
 
 import numpy as np
 
-from harness.agent.agent import Agent
+from harness.agent.agent import Agent, State
 from harness.envs.atari import AtariEnv
 from harness.envs.gymnasium_env import GymnasiumEnv
 from harness.envs.gymnax_env import GymnaxEnv
@@ -36,5 +36,7 @@ def rehearse_a_step(experiment: Experiment) -> None:
             env.step(np.zeros(1, np.int32))
 
 
-def make_driver(agent: Agent, env: Env) -> Driver:
-    return HostDriver(agent, env) if isinstance(env, HostEnv) else CompiledDriver(agent, env)
+def make_driver(agent: Agent, env: Env, shapes: State) -> Driver:
+    if isinstance(env, HostEnv):
+        return HostDriver(agent, env, shapes)
+    return CompiledDriver(agent, env, shapes)

@@ -38,7 +38,7 @@ class Progress:
 
 
 class Trainee:
-    """Building one checks and compiles everything, and writes nothing."""
+    """Building one checks and traces everything, and writes nothing."""
 
     def __init__(self, experiment: Experiment, resources: contextlib.ExitStack) -> None:
         self._experiment, self._copies = experiment, experiment.environment.num_envs
@@ -47,18 +47,17 @@ class Trainee:
         assert trained.learner is not None
         self._replay = trained.learner.replay
 
-        streams = (Stream.WEIGHTS, Stream.ACTOR, Stream.LEARNER)
-        keys = [seeds.key(experiment.runner.seed, stream) for stream in streams]
-        init = jax.jit(trained.init)
-        shapes = init.eval_shape(*keys)
+        shapes = trained.shapes()
+        assert shapes.replay is not None
         replay_bytes = trees.size_in_bytes(shapes.replay)
         device.require_memory(replay_bytes, trees.size_in_bytes(shapes) - replay_bytes)
-        self.state: agent.State = init(*keys)  # Fills the replay while the rest compiles.
-        self.progress = Progress(EpisodeTally.empty(self._copies))
+        self.driver = make_driver(trained, env, shapes)
 
-        self.driver = make_driver(trained, env)
-        if device.copies_array(self.driver.compile(shapes), shapes.replay.frames):
-            logger.warning("The compiler copies the replay on this device, so steps will be slow.")
+        streams = (Stream.WEIGHTS, Stream.ACTOR, Stream.LEARNER)
+        keys = [seeds.key(experiment.runner.seed, stream) for stream in streams]
+        state = jax.jit(lambda keys: trained.init(*keys).with_frames(None))(keys)
+        self.state: agent.State = state.with_frames(device.allocate_frames(shapes.replay.frames))
+        self.progress = Progress(EpisodeTally.empty(self._copies))
         self._evaluator = None
         if experiment.runner.evaluation_steps:
             other_env = contextlib.closing(make_env(experiment, self._copies))
@@ -132,7 +131,7 @@ class Trainee:
 
     def save(self, store: CheckpointStore, with_replay: bool = True) -> None:
         assert self.state.replay is not None
-        arrays = trees.to_arrays(self._without_frames())
+        arrays = trees.to_arrays(self.state.with_frames(None))
         weights = (array for name, array in arrays.items() if name.startswith("params/"))
         if not all(np.isfinite(array).all() for array in weights):
             raise RunFailedError(f"The weights were not finite at agent step {self.steps}.")
@@ -154,9 +153,9 @@ class Trainee:
         assert self.state.replay is not None
         segments = checkpoint.manifest.segments or []
         filled = frames.load(store.path, self._replay, self.state.replay.frames, segments)
-        state = trees.from_arrays(self._without_frames(), checkpoint.arrays)
-        assert state.replay is not None
-        state = state._replace(replay=state.replay._replace(frames=filled))
+        state = trees.from_arrays(self.state.with_frames(None), checkpoint.arrays).with_frames(
+            filled
+        )
         self.progress = msgspec.convert(checkpoint.manifest.progress, Progress)
 
         self.state, is_exact = self.driver.resume(state, checkpoint.under("env"))
@@ -167,10 +166,6 @@ class Trainee:
                 "episodes under way are dropped. This run will differ from an unbroken one."
             )
         return True
-
-    def _without_frames(self) -> agent.State:
-        assert self.state.replay is not None
-        return self.state._replace(replay=self.state.replay._replace(frames=None))  # type: ignore[arg-type]
 
 
 def _mean(total: float, count: int) -> float | None:

@@ -159,6 +159,7 @@ def _new_record(config: Config, running_on: device.Device, steps: int) -> record
         label=config.label,
         environment=experiment.environment.name,
         family=experiment.family.value,
+        own_step_limit=experiment.own_step_limit,
         seed=experiment.runner.seed,
         protocol=experiment.protocol,
         max_policy_lag=experiment.max_policy_lag,

@@ -5,7 +5,6 @@ import io
 import itertools
 import os
 import time
-import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -39,11 +38,20 @@ def read_metrics(run: Path) -> list[Row]:
     if not (run / folder.METRICS).exists():
         return []
     fractional = ("train_return", "eval_return", "loss")
-    with (run / folder.METRICS).open(newline="") as file:
+    try:
+        with (run / folder.METRICS).open(newline="") as file:
+            header, *table = filter(None, csv.reader(file))
+        if tuple(header) != METRICS_COLUMNS:
+            raise ValueError(f"its header is not {','.join(METRICS_COLUMNS)}")
         return [
-            {k: (float if k in fractional else int)(v) if v else None for k, v in row.items()}
-            for row in csv.DictReader(file)
+            {
+                name: (float(text) if text else None) if name in fractional else int(text)
+                for name, text in zip(header, cells, strict=True)
+            }
+            for cells in table
         ]
+    except (ValueError, csv.Error) as error:
+        raise UserError(f"{run / folder.METRICS} is damaged: {error}.") from error
 
 
 def _to_csv(rows: Iterable[Iterable[Any]]) -> str:
@@ -79,23 +87,27 @@ class Curves:
     """TensorBoard scalars against agent steps. Points past `steps` from earlier are withdrawn."""
 
     def __init__(self, run: Path, steps: int) -> None:
-        from tensorboardX.event_file_writer import EventsWriter
-        from tensorboardX.proto import event_pb2
-
-        (run / folder.TENSORBOARD).mkdir(exist_ok=True)
-        self._event = event_pb2.Event
-        # The plain writer has no thread, so a full disk raises here and not in the background.
-        prefix = (run / folder.TENSORBOARD / "events").absolute()
-        self._writer = EventsWriter(str(prefix), f".{uuid.uuid4().hex[:8]}")
-        self._write(steps + 1, session_log={"status": event_pb2.SessionLog.START})
+        self._folder, self._start = run / folder.TENSORBOARD, steps
+        self._folder.mkdir(exist_ok=True)
+        self._writer: Any = None
 
     def add(self, steps: int, scalars: Mapping[str, float | None]) -> None:
+        # Imported here to keep it off the way to the first step. The plain writer has no thread,
+        # so a full disk raises in this call and not in the background.
+        from tensorboardX.event_file_writer import EventsWriter
+        from tensorboardX.proto.event_pb2 import Event, SessionLog
+
+        if self._writer is None:
+            prefix = str(self._folder.absolute() / "events")
+            self._writer = EventsWriter(prefix, f".{time.time_ns()}")
+            restart = {"status": SessionLog.START}
+            self._writer.write_event(Event(step=self._start + 1, session_log=restart))
         points = [{"tag": tag, "simple_value": x} for tag, x in scalars.items() if x is not None]
-        self._write(steps, summary={"value": points})
+        self._writer.write_event(
+            Event(wall_time=time.time(), step=steps, summary={"value": points})
+        )
+        self._writer.flush()
 
     def close(self) -> None:
-        self._writer.close()
-
-    def _write(self, steps: int, **content: Any) -> None:
-        self._writer.write_event(self._event(wall_time=time.time(), step=steps, **content))
-        self._writer.flush()
+        if self._writer:
+            self._writer.close()

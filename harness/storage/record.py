@@ -26,6 +26,7 @@ class Record:
     label: str
     environment: str
     family: str
+    own_step_limit: int
     seed: int
     protocol: str
     max_policy_lag: int  # In updates.

@@ -5,15 +5,7 @@ import pytest
 from harness.envs.atari import Atari, AtariEnv
 from harness.envs.host import copy_seed
 from harness.envs.names import Family, identify
-
-SUITE = """
-AirRaid Alien Amidar Assault Asterix Asteroids Atlantis BankHeist BattleZone BeamRider Berzerk
-Bowling Boxing Breakout Carnival Centipede ChopperCommand CrazyClimber DemonAttack DoubleDunk
-ElevatorAction Enduro FishingDerby Freeway Frostbite Gopher Gravitar Hero IceHockey Jamesbond
-JourneyEscape Kangaroo Krull KungFuMaster MontezumaRevenge MsPacman NameThisGame Phoenix Pitfall
-Pong Pooyan PrivateEye Qbert Riverraid RoadRunner Robotank Seaquest Skiing Solaris SpaceInvaders
-StarGunner Tennis TimePilot Tutankham UpNDown Venture VideoPinball WizardOfWor YarsRevenge Zaxxon
-""".split()  # noqa: SIM905
+from harness.games import SUITE
 
 
 def random_steps(env, count, seed=0):

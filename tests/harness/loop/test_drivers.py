@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import functools
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +13,7 @@ from tiny_runs import tiny_config
 from harness import device
 from harness.config.load import load
 from harness.loop import compiled_driver, host_driver
+from harness.loop.program import copies_array
 from harness.loop.trainee import Trainee
 
 
@@ -44,14 +46,29 @@ def finish_iteration(trainee):
 )
 def test_the_replay_is_never_copied_and_nothing_recompiles(files, begin, caplog):
     trainee = begin(load(files, ["Network.hidden_units = 8"]))
-    assert "copies the replay" not in caplog.text
     address = trainee.state.replay.frames.unsafe_buffer_pointer()
     finish_iteration(trainee)
+    finish_iteration(trainee)
+    assert "copies the replay" not in caplog.text
     with jax.log_compiles():
         finish_iteration(trainee)
     assert "Compiling" not in caplog.text
     assert trainee.state.replay.frames.unsafe_buffer_pointer() == address
     assert np.isfinite(trainee.progress.rows[1]["loss"])
+
+
+def test_what_unwritten_frames_hold_does_not_matter(begin, monkeypatch):
+    config = load(
+        ["gin/rainbow.gin", "gin/smoke.gin"],
+        ["Network.torso = @MLPTorso()", "MLPTorso.layer_sizes = (4,)"],
+    )
+    weights = []
+    for junk in (0, 201):
+        fill = functools.partial(jnp.full_like, fill_value=junk)
+        monkeypatch.setattr(device, "allocate_frames", fill)
+        finish_iteration(trainee := begin(config))
+        weights.append(jax.tree.map(np.array, trainee.state.params))
+    np.testing.assert_equal(*weights)
 
 
 def test_the_copy_check_notices_a_copy():
@@ -64,7 +81,7 @@ def test_the_copy_check_notices_a_copy():
         return write(x), x
 
     def copies(function, **options):
-        return device.copies_array([jax.jit(function, **options).lower(frames).compile()], frames)
+        return copies_array(jax.jit(function, **options).lower(frames).compile(), frames)
 
     assert not copies(write, donate_argnums=0)
     assert copies(write)
