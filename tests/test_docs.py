@@ -33,3 +33,8 @@ def test_the_examples_of_own_code_and_the_api_run(tmp_path):
     script = api_example + "api.train(['mine.gin', 'gin/smoke.gin'])"
     subprocess.run([sys.executable, "-c", script], check=True)
     assert sorted(path.name.split("-")[0] for path in tmp_path.glob("runs/*")) == ["m_dqn", "mine"]
+
+
+def test_the_report_example_runs(tmp_path):
+    exec(*blocks("docs/reports.md", "python"), {})
+    assert "IQN" in (tmp_path / "report" / "aggregates.md").read_text()

@@ -1,0 +1,1 @@
+"""From run folders and published scores to tables and figures. Never imports JAX."""

@@ -1,0 +1,94 @@
+"""Deciding which runs are of one game, of one agent, or the same run twice."""
+
+import collections
+import dataclasses
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from analysis.runs import Note, Run, State, Topic
+from harness import games
+from harness.errors import UserError, suggest
+
+_STEP_LIMIT = "Runner.max_steps_per_episode"
+
+
+def with_standard_games(runs: Sequence[Run]) -> list[Run]:
+    """Suite games get ALE's names. Any other keeps the first spelling that appears."""
+    standard: dict[str, str] = {}
+    first_seen: dict[str, str] = {}
+    for name in dict.fromkeys(run.game for run in runs):
+        game = games.find(name)
+        standard[name] = game.name if game else first_seen.setdefault(games.letters(name), name)
+    return [dataclasses.replace(run, game=standard[run.game]) for run in runs]
+
+
+def comparable_settings(runs: Sequence[Run]) -> list[dict[str, str]]:
+    """Each run's settings. A step limit that only follows the environment is no difference."""
+    limits_differ = len({run.settings.get(_STEP_LIMIT) for run in runs}) > 1
+    return [
+        {**run.settings, _STEP_LIMIT: "None"}
+        if limits_differ and run.has_own_step_limit
+        else dict(run.settings)
+        for run in runs
+    ]
+
+
+def with_distinct_agents(runs: Sequence[Run], notes: list[Note]) -> list[Run]:
+    """Where runs under one label differ, each kind gets a name that says how."""
+    by_label = collections.defaultdict(list)
+    for run in runs:
+        by_label[run.agent].append(run)
+
+    result = []
+    for label, own in by_label.items():
+        origins = {run.origin for run in own}
+        names = []
+        for origin in sorted(origins):
+            alike = [run for run in own if run.origin == origin]
+            settings = comparable_settings(alike)
+            keys = sorted({key for one in settings for key in one})
+            differing = [key for key in keys if len({one.get(key) for one in settings}) > 1]
+            for run, one in zip(alike, settings, strict=True):
+                marks = [str(origin)] * (len(origins) > 1)
+                marks += [f"{key}={one[key]}" for key in differing if key in one]
+                names.append(f"{label} ({', '.join(marks)})" if marks else label)
+                result.append(dataclasses.replace(run, agent=names[-1]))
+        if len(kinds := dict.fromkeys(names)) > 1:
+            notes.append(Note(Topic.SPLIT, f"{label} is shown as {' and '.join(kinds)}"))
+    return result
+
+
+def without_duplicates(runs: Sequence[Run], notes: list[Note]) -> list[Run]:
+    """Keeps the longer of two copies of a run, and refuses two that disagree."""
+    kept: dict[tuple[str, str, str], Run] = {}
+    for run in runs:
+        key = (run.agent, run.game, run.seed)
+        if (other := kept.setdefault(key, run)) is run:
+            continue
+        if not _agree(run, other):
+            raise UserError(
+                f"{other.source} and {run.source} both hold {run}, with different scores. "
+                "Leave one out, or give it another label."
+            )
+        notes.append(Note(Topic.TWICE, f"{run} ({other.source} and {run.source})"))
+        kept[key] = max(other, run, key=lambda r: (len(r.scores), r.state == State.FINISHED))
+    return list(kept.values())
+
+
+def _agree(one: Run, other: Run) -> bool:
+    if one.frames is None or other.frames is None:
+        return np.array_equal(one.scores[-1:], other.scores[-1:], equal_nan=True)
+    _, here, there = np.intersect1d(one.frames, other.frames, return_indices=True)
+    is_part = len(here) == min(len(one.frames), len(other.frames))
+    return is_part and np.array_equal(one.scores[here], other.scores[there], equal_nan=True)
+
+
+def match(name: str, known: Iterable[str], what: str) -> str:
+    """The known name that the user means: the exact one, or the only one in another case."""
+    choices = list(dict.fromkeys(known))
+    alike = [choice for choice in choices if choice.casefold() == name.casefold()]
+    if name in choices or len(alike) == 1:
+        return name if name in choices else alike[0]
+    hint = suggest(name, choices) or f" There are: {', '.join(choices[:20])}."
+    raise UserError(f"There is no {what} {name!r} with scores here.{hint}")

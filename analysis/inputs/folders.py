@@ -1,0 +1,46 @@
+"""regrl's own run folders."""
+
+from pathlib import Path
+
+import numpy as np
+
+from analysis.runs import Origin, Run, State
+from harness.storage import logs, record
+
+
+def read(folder: Path, phase: str) -> Run:
+    saved, rows = record.read(folder), logs.read_metrics(folder)
+    settings = record.fixed_settings(saved.settings)
+    for key in ("Runner.seed", "Environment.name"):
+        settings.pop(key, None)
+    # The record is written last, so it may lag behind the rows, but never run ahead of them.
+    is_whole = saved.state == "finished" and rows and rows[-1]["agent_steps"] == saved.agent_steps
+    unfinished = State.FAILED if saved.state == "failed" else State.UNFINISHED
+    step_limit = settings.get("Runner.max_steps_per_episode")
+    return Run(
+        agent=saved.label,
+        game=saved.environment,
+        seed=str(saved.seed),
+        origin=Origin.FOLDER,
+        source=str(folder),
+        protocol=_protocol(saved),
+        scores=np.array([row[f"{phase}_return"] for row in rows], float),
+        frames=np.array([row["frames"] for row in rows], np.int64),
+        state=State.FINISHED if is_whole else unfinished,
+        error=saved.error,
+        settings=settings,
+        has_own_step_limit=step_limit == str(saved.own_step_limit),
+    )
+
+
+def _protocol(saved: record.Record) -> str:
+    details = []
+    if saved.protocol == "fast":
+        details.append(f"{saved.settings.get('Environment.num_envs')} copies")
+    if stickiness := saved.settings.get("Atari.sticky_action_probability"):
+        details.append(f"sticky actions {stickiness}")
+    if (skip := saved.settings.get("Atari.frame_skip", "4")) != "4":
+        details.append(f"frame skip {skip}")
+    if saved.settings.get("Atari.full_action_space") == "True":
+        details.append("all 18 actions")
+    return ", ".join([saved.protocol, *details])

@@ -1,0 +1,73 @@
+"""Finding out what each path holds, and reading it."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from analysis.inputs import dopamine, folders, score_files
+from analysis.runs import Note, Run, Topic, mark_short_runs
+from harness.errors import UserError
+from harness.storage import folder, record
+
+MAX_FILE_BYTES = 2**28
+_SCORE_SUFFIXES = (".csv", ".tsv", ".txt")
+
+
+def read(
+    paths: Sequence[Path], phase: str, frames_per_iteration: int, notes: list[Note]
+) -> list[Run]:
+    runs: list[Run] = []
+    imported: list[Run] = []
+    for path in paths:
+        if not path.exists():
+            raise UserError(f"There is no file or folder {path}.")
+        found = list(_walk(path)) if path.is_dir() else [path]
+        if not found:
+            raise UserError(
+                f"{path} holds no run folders and none of Dopamine's curves. Name CSV files of "
+                "scores one by one."
+            )
+        for item in found:
+            if not item.is_dir():
+                imported += _read_file(item, frames_per_iteration, notes)
+                continue
+            try:
+                runs.append(folders.read(item, phase))
+            except (UserError, OSError) as error:
+                notes.append(Note(Topic.MISSING, f"unreadable: {str(error).rstrip('.')}"))
+    return runs + mark_short_runs(imported)
+
+
+def _walk(root: Path) -> Iterator[Path]:
+    """Run folders and Dopamine's files, at any depth."""
+
+    def fail(error: OSError) -> None:
+        raise error  # A folder that cannot be listed may hold runs.
+
+    visited = set()
+    for name, children, files in os.walk(root, onerror=fail, followlinks=True):
+        here = Path(name)
+        children.sort()
+        if (real := here.resolve()) in visited:
+            children.clear()
+        elif record.FILE_NAME in files or {folder.CONFIG, folder.METRICS} <= set(files):
+            children.clear()
+            yield here
+        else:
+            visited.add(real)
+            yield from filter(dopamine.is_curve_file, (here / file for file in sorted(files)))
+
+
+def _read_file(path: Path, frames_per_iteration: int, notes: list[Note]) -> list[Run]:
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise UserError(f"{path} is over the limit of 256 MiB for a file of scores.")
+    if dopamine.is_curve_file(path):
+        return dopamine.read_curves(path)
+    if (path.parent / record.FILE_NAME).exists():
+        raise UserError(f"{path} is part of a run. Name the run's folder instead.")
+    if path.suffix.lower() not in _SCORE_SUFFIXES:
+        raise UserError(
+            f"Cannot read {path}: expected a CSV file of scores, or Dopamine's GAME.json. "
+            "Unpack an archive, and save a spreadsheet as CSV."
+        )
+    return score_files.read(path, frames_per_iteration, notes)

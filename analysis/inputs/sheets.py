@@ -1,0 +1,93 @@
+"""Finding the table in a CSV file: its separator, its header and its rows."""
+
+import csv
+import dataclasses
+import io
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+
+from harness.errors import UserError
+from harness.games import letters
+
+MAX_TITLE_LINES = 50
+
+_SYNONYMS = {
+    "game": ("game", "games", "gamename", "env", "envid", "envname", "environment", "task"),
+    "agent": ("agent", "algorithm", "algo", "method"),
+    "seed": ("seed", "run"),
+    "score": ("score", "return", "value"),
+    "iteration": ("iteration",),
+    "frames": ("frames",),
+}
+_ROLES = {word: role for role, words in _SYNONYMS.items() for word in words}
+
+Row = tuple[int, list[str]]  # A line number, and its cells.
+
+
+@dataclasses.dataclass(frozen=True)
+class Sheet:
+    delimiter: str
+    roles: dict[str, int]  # The column of each role in `_SYNONYMS` that the header has.
+    others: dict[str, int]  # The other named columns.
+    rows: list[Row]  # Each as wide as the header. None is empty.
+
+
+def read(path: Path) -> Sheet:
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        delimiter, header_line, header = _find_header(path, text)
+        body = [row for row in _rows(text, delimiter) if row[0] > header_line]
+    except UnicodeDecodeError as error:
+        raise UserError(f'{path} is not UTF-8 text. Save it as "CSV UTF-8".') from error
+    except csv.Error as error:
+        raise UserError(f"{path} is not valid CSV: {error}.") from error
+
+    roles: dict[str, int] = {}
+    others: dict[str, int] = {}
+    for column, name in enumerate(header):
+        role = _ROLES.get(letters(name))
+        columns, key = (roles, role) if role else (others, name)
+        if key in columns:
+            raise UserError(f"{path}, line {header_line}: two columns are both {key!r}.")
+        if key:
+            columns[key] = column
+    roles.setdefault("game", 0)
+
+    rows = []
+    for line, cells in body:
+        if len(cells) > len(header):
+            raise UserError(
+                f"{path}, line {line}: {len(cells)} cells, but the header has {len(header)}. "
+                f"Put quotes around any value that holds {delimiter!r}."
+            )
+        if cells != header:
+            rows.append((line, cells + [""] * (len(header) - len(cells))))
+    return Sheet(delimiter, roles, others, rows)
+
+
+def _rows(text: str, delimiter: str) -> Iterator[Row]:
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    for raw in reader:
+        cells = [cell.strip() for cell in raw]
+        while cells and not cells[-1]:
+            cells.pop()
+        if cells:
+            yield reader.line_num, cells
+
+
+def _find_header(path: Path, text: str) -> tuple[str, int, list[str]]:
+    candidates = [
+        (delimiter, line, cells)
+        for delimiter in ",;\t|"
+        for line, cells in itertools.islice(_rows(text, delimiter), MAX_TITLE_LINES)
+        if len(cells) > 1
+    ]
+    named = [c for c in candidates if any(_ROLES.get(letters(cell)) == "game" for cell in c[2])]
+    # A paper's table often leaves the corner above its games empty.
+    if found := named or [c for c in candidates if not c[2][0]]:
+        return min(found, key=lambda candidate: (-len(candidate[2]), candidate[1]))
+    raise UserError(
+        f"{path} has no header with a game column. Expected the columns agent, game, seed and "
+        "score, or game and one column per agent."
+    )

@@ -1,0 +1,1 @@
+"""Writers that turn a `Comparison` into tables, figures and a page."""

@@ -1,0 +1,59 @@
+"""Makes a paper's tables and figures from run folders, Dopamine's curves and CSV files of scores.
+
+python -m analysis.report PATH... --out=DIR [--baseline=dqn] [--dopamine]
+"""
+
+import re
+
+from absl import flags
+
+from analysis import api, normalization
+from analysis.outputs import markup, tables
+from harness import cli
+from harness.errors import UserError
+
+OUT = flags.DEFINE_string("out", None, "The folder for the report.")
+DOPAMINE = flags.DEFINE_bool("dopamine", False, "Add the final scores of Dopamine's agents.")
+AGENTS = flags.DEFINE_list("agents", [], "Only these agents, in this order.")
+ENVS = flags.DEFINE_list("envs", [], "Only these games.")
+BASELINE = flags.DEFINE_string("baseline", None, "The agent to improve on. By default, dqn.")
+NORMALIZE = flags.DEFINE_enum("normalize", None, normalization.KINDS, "By default, human on Atari.")
+STAND_INS = flags.DEFINE_bool("stand_ins", False, "Add the five games with stand-in human scores.")
+SCORES = flags.DEFINE_enum("scores", "train", ["train", "eval"], "Which returns to report.")
+FRAMES = flags.DEFINE_string("frames", None, "Compare at this frame count, such as 10M.")
+LAST = flags.DEFINE_integer("last", 1, "Score a run by the mean of this many iterations.")
+FRAMES_PER_ITERATION = flags.DEFINE_string("frames_per_iteration", "1M", "In CSV files.")
+RESAMPLES = flags.DEFINE_integer("resamples", 5000, "Of the bootstrap.")
+FIGURES = flags.DEFINE_bool("figures", True, "Draw the figures. --nofigures is much faster.")
+
+
+def _frames(text: str) -> int:
+    if not (parts := re.fullmatch(r"(\d+(?:\.\d+)?(?:e\d\d?)?)([km]?)", text.lower())):
+        raise UserError(f"{text!r} is not a frame count such as 200000, 200k or 0.2M.")
+    return round(float(parts[1]) * {"": 1, "k": 10**3, "m": 10**6}[parts[2]])
+
+
+def main(paths: list[str]) -> None:
+    if not OUT.value:
+        raise UserError("Name a folder for the report with --out=DIR.")
+    comparison = api.compare(
+        *paths,
+        dopamine=DOPAMINE.value,
+        agents=AGENTS.value,
+        envs=ENVS.value,
+        baseline=BASELINE.value,
+        normalize=NORMALIZE.value,
+        stand_ins=STAND_INS.value,
+        scores=SCORES.value,
+        frames=_frames(FRAMES.value) if FRAMES.value else None,
+        last=LAST.value,
+        frames_per_iteration=_frames(FRAMES_PER_ITERATION.value),
+        resamples=RESAMPLES.value,
+    )
+    page = api.write_report(comparison, OUT.value, figures=FIGURES.value)
+    print(markup.plain(tables.aggregates(comparison)))
+    print(f"The report is {page}")
+
+
+if __name__ == "__main__":
+    cli.run(main)

@@ -1,0 +1,81 @@
+"""A run as the analysis sees it, and the notes that say what happened to one."""
+
+import dataclasses
+import enum
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Origin(enum.StrEnum):
+    FOLDER = "run folders"
+    DOPAMINE = "Dopamine"
+    CSV = "CSV"
+
+
+class State(enum.StrEnum):
+    FINISHED = "finished"
+    UNFINISHED = "unfinished"
+    FAILED = "failed"
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Run:
+    agent: str
+    game: str
+    seed: str
+    origin: Origin
+    source: str
+    protocol: str
+    scores: np.ndarray  # One per iteration, NaN where there is none.
+    frames: np.ndarray | None  # Rising. None for a lone score at an unknown frame count.
+    state: State = State.FINISHED
+    error: str | None = None
+    settings: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    has_own_step_limit: bool = True
+
+    def __str__(self) -> str:
+        return f"{self.agent} on {self.game}" + (f", seed {self.seed}" if self.seed else "")
+
+    @property
+    def last_frame(self) -> int:
+        return int(self.frames[-1]) if self.frames is not None and len(self.frames) else 0
+
+
+class Topic(enum.StrEnum):
+    MISSING = "Missing"
+    UNFINISHED = "Unfinished or failed, and left out"
+    NO_SCORE = "No score"
+    TWICE = "Given twice, and counted once"
+    SPLIT = "Not pooled"
+    GAMES = "Not in the aggregates"
+    INTERVALS = "No intervals"
+    INPUT = "Inputs"
+
+
+class Note(NamedTuple):
+    topic: Topic
+    text: str
+
+
+def mark_short_runs(runs: Sequence[Run]) -> list[Run]:
+    """Imported curves have no state, so one that ends before its agent's longest is unfinished."""
+    longest: dict[str, int] = {}
+    for run in runs:
+        longest[run.agent] = max(longest.get(run.agent, 0), run.last_frame)
+    return [
+        dataclasses.replace(run, state=State.UNFINISHED)
+        if run.last_frame < longest[run.agent]
+        else run
+        for run in runs
+    ]
+
+
+def count_text(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def frames_text(frames: int) -> str:
+    is_round = frames and frames % 1_000_000 == 0
+    return f"{frames // 1_000_000}M frames" if is_round else f"{frames:,} frames"

@@ -1,0 +1,102 @@
+"""One score per run, all at the same frame count, and a note for each run that has none."""
+
+import collections
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from analysis.runs import Note, Origin, Run, State, Topic, count_text, frames_text
+from harness.errors import UserError
+
+
+def common_frames(runs: Sequence[Run]) -> int | None:
+    """The latest frame count that all agents have reached. None if no input states one.
+
+    An agent reaches as far as its finished runs do, so one half-done run does not hold back
+    the rest. Only an agent with no finished run is judged by its unfinished ones.
+    """
+    timed = [run for run in runs if run.last_frame]
+    sound = [run for run in timed if run.state != State.FAILED] or timed
+    if not sound:
+        return None
+    finished = {run.agent for run in sound if run.state == State.FINISHED}
+    deciding = [run for run in sound if run.state == State.FINISHED or run.agent not in finished]
+    logged = collections.defaultdict(set)
+    for run in deciding:
+        assert run.frames is not None
+        logged[run.agent].update(run.frames.tolist())
+    reach = min(run.last_frame for run in deciding)
+    if shared := [frames for frames in set.intersection(*logged.values()) if frames <= reach]:
+        return max(shared)
+    spans = "; ".join(f"{agent}: {_span(frames)}" for agent, frames in logged.items())
+    raise UserError(
+        f"These runs have no frame count in common ({spans}). Narrow them with --agents or "
+        "--envs. Dopamine's shipped scores are at 199M frames only: for less, give its curves."
+    )
+
+
+def _span(frames: set[int]) -> str:
+    first = f"{frames_text(min(frames))} to " if len(frames) > 1 else ""
+    return first + frames_text(max(frames))
+
+
+def score(
+    runs: Sequence[Run], frames: int | None, last: int, notes: list[Note]
+) -> dict[Run, float]:
+    """The mean of each run's `last` iterations up to `frames`."""
+    scores, window_starts = {}, set()
+    for run in runs:
+        window = run.scores
+        if run.frames is not None:
+            if frames is None or run.last_frame < frames:
+                why = f"failed: {run.error.rstrip('.')}" if run.error else run.state
+                text = f"{run} has {frames_text(run.last_frame)} ({why})"
+                notes.append(Note(Topic.UNFINISHED, text))
+                continue
+            end = int(np.searchsorted(run.frames, frames)) + 1
+            if run.frames[end - 1] != frames:
+                text = f"{run} has no iteration that ends at {frames_text(frames)}, and is left out"
+                notes.append(Note(Topic.NO_SCORE, text))
+                continue
+            window = run.scores[max(0, end - last) : end]
+            if end > last:
+                window_starts.add(int(run.frames[end - last - 1]))
+        if len(window) < last:
+            raise UserError(f"--last={last}, but {run} has {count_text(len(window), 'iteration')}.")
+        if not (usable := window[np.isfinite(window)]).size:
+            notes.append(Note(Topic.NO_SCORE, f"{run} is empty or not finite, and is left out"))
+            continue
+        if usable.size < last:
+            text = f"{run} counts only {usable.size} of its last {last} iterations"
+            notes.append(Note(Topic.NO_SCORE, text))
+        scores[run] = math.fsum(usable) / usable.size
+    if len(window_starts) > 1:
+        text = "iterations differ in length, so the scores average over different spans"
+        notes.append(Note(Topic.INPUT, text))
+    return scores
+
+
+def note_missing(runs: Sequence[Run], notes: list[Note]) -> None:
+    """Names each cell of agent and game that has fewer runs than its like.
+
+    Run folders are held against each other. An imported agent is held against itself.
+    """
+    seeds: dict[str, dict[str, set[str]]] = collections.defaultdict(dict)
+    for run in runs:
+        seeds[run.agent].setdefault(run.game, set()).add(run.seed)
+    ours = {run.agent for run in runs if run.origin == Origin.FOLDER}
+    all_games = sorted({run.game for run in runs})
+    fullest_of = {agent: max(cells.values(), key=len) for agent, cells in seeds.items()}
+    for agent, cells in seeds.items():
+        if absent := [game for game in all_games if game not in cells]:
+            notes.append(Note(Topic.MISSING, f"{agent} has no run on {', '.join(absent)}"))
+        peers = [agent, *sorted(ours)] if agent in ours else [agent]
+        fullest = max((fullest_of[peer] for peer in peers), key=len)
+        for game, present in sorted(cells.items()):
+            if present < fullest:
+                text = f"{agent} on {game}, seed {', '.join(sorted(fullest - present))}"
+                notes.append(Note(Topic.MISSING, text))
+            elif len(present) < len(fullest):
+                text = f"{agent} on {game} has {len(present)} of {len(fullest)} runs"
+                notes.append(Note(Topic.MISSING, text))

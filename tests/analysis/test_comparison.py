@@ -1,0 +1,206 @@
+import shutil
+
+import numpy as np
+import pytest
+from fake_runs import notes_on, values, write_run
+from tiny_runs import train
+
+from analysis import api
+from analysis.outputs import tables
+from harness.errors import UserError
+from harness.storage.logs import read_metrics
+
+
+def test_missing_half_done_nan_and_repeated_runs_are_all_named(tmp_path):
+    suite = tmp_path / "suite"
+    faults = {("a", "Pong", 0): None, ("a", "Qbert", 1): [9], ("b", "Pong", 2): [9, np.nan]}
+    for agent in "ab":
+        for game, human in (("Pong", 14.6), ("Qbert", 2 * 13455 - 163.9)):
+            for seed in range(4):
+                if scores := faults.get((agent, game, seed), [0, human]):
+                    state = "finished" if len(scores) == 2 else "running"
+                    last = write_run(suite, agent, game, seed, scores, state=state)
+    comparison = api.compare(suite, shutil.copytree(last, tmp_path / "copy"))
+
+    assert comparison.frames == 2_000_000
+    assert comparison.game_table("runs").values.tolist() == [[3, 3], [3, 4]]
+    assert values(comparison, "mean") == pytest.approx({"a": 1.5, "b": 1.5})
+    page = api.write_report(comparison, tmp_path / "out", figures=False)
+    names = ["a on Pong, seed 0", "a on Qbert, seed 1", "b on Pong, seed 2", "b on Qbert, seed 3"]
+    for file in (
+        "aggregates.md",
+        "aggregates.tex",
+        "games.md",
+        "games.tex",
+        "notes.csv",
+        page.name,
+    ):
+        assert all(name in (page.parent / file).read_text() for name in names)
+
+
+def test_a_whole_seed_or_game_that_one_agent_lacks_is_named(tmp_path):
+    for agent, game, seed in [
+        ("a", "Pong", 0),
+        ("a", "Pong", 1),
+        ("a", "Qbert", 0),
+        ("b", "Pong", 0),
+    ]:
+        write_run(tmp_path, agent, game, seed, [1])
+    comparison = api.compare(tmp_path)
+    missing = ["a on Qbert, seed 1", "b has no run on Qbert", "b on Pong, seed 1"]
+    assert (notes_on(comparison, "Missing"), comparison.games) == (missing, ["Pong"])
+    assert comparison.game_table("runs").loc["Qbert"].tolist() == [1, 0]
+
+
+def test_failed_empty_and_damaged_runs_are_named(tmp_path):
+    write_run(tmp_path, "a", "Pong", 0, [1, 2])
+    write_run(tmp_path, "a", "Pong", 1, [1], state="failed", error="The loss was not finite.")
+    write_run(tmp_path, "b", "Pong", 0, [], state="running")
+    (write_run(tmp_path, "a", "Pong", 2, [1, 2]) / "run.json").write_text("{")
+    (write_run(tmp_path, "a", "Pong", 3, [1, 2]) / "metrics.csv").write_text("iteration\n0\n")
+    text = "\n".join(api.compare(tmp_path).notes.text)
+    for part in (
+        "failed: The loss",
+        "b has no usable run",
+        "run.json is dam",
+        "metrics.csv is dam",
+    ):
+        assert part in text
+
+
+def test_runs_that_differ_under_one_label_are_never_pooled(tmp_path):
+    write_run(tmp_path, "a", "Pong", 0, [1])
+    write_run(
+        tmp_path, "a", "Pong", 1, [2], settings={"Environment.num_envs": "40"}, protocol="fast"
+    )
+    write_run(tmp_path, "a", "Pong", 2, [3], settings={"Runner.num_iterations": "1"})
+    (tmp_path / "paper.csv").write_text("game,a\nPong,9")
+    comparison = api.compare(tmp_path, tmp_path / "paper.csv", normalize="raw")
+    assert values(comparison, "mean") == {
+        "a (CSV)": 9,
+        "a (run folders, Environment.num_envs=1)": 2,
+        "a (run folders, Environment.num_envs=40)": 2,
+    }
+    assert "fast, 40 copies, sticky actions 0.25 (a (run" in "".join(tables.conditions(comparison))
+
+
+def test_an_environments_own_step_limit_is_no_difference_but_a_chosen_one_is(tmp_path):
+    def write(game, seed, limit, own):
+        settings = {"Runner.max_steps_per_episode": str(limit)}
+        write_run(tmp_path, "a", game, seed, [1, 2], settings=settings, own_step_limit=own)
+
+    write("CartPole-v1", 0, 500, own=500)
+    write("MountainCar-v0", 0, 200, own=200)
+    assert api.compare(tmp_path).agents == ["a"]
+    write("CartPole-v1", 1, 200, own=500)
+    assert len(api.compare(tmp_path).agents) == 2
+
+
+def test_two_different_results_for_one_seed_are_refused(tmp_path):
+    write_run(tmp_path, "a", "Pong", 0, [1, 2])
+    write_run(tmp_path, "a", "Pong", 0, [1], state="running")
+    assert api.compare(tmp_path).scores.score.tolist() == [2]
+    write_run(tmp_path, "a", "Pong", 0, [1, 3])
+    with pytest.raises(UserError, match="both hold a on Pong, seed 0"):
+        api.compare(tmp_path)
+
+
+def test_one_seed_gives_no_interval_and_says_why(tmp_path):
+    for agent, seed in [("a", 0), ("b", 0), ("b", 1)]:
+        write_run(tmp_path, agent, "Pong", seed, [seed])
+    comparison = api.compare(tmp_path)
+    assert comparison.aggregates.groupby("agent").low.count().to_dict() == {"a": 0, "b": 4}
+    assert notes_on(comparison, "No intervals")[0].startswith("a has one run on each game")
+
+
+@pytest.mark.parametrize(
+    ("options", "frames", "expected"),
+    [
+        ({}, 4, {"long": 4, "short": 20}),
+        ({"frames": 2_000_000}, 2, {"long": 2, "short": 10}),
+        ({"frames": 5_000_000}, 5, {"long": 5}),
+        ({"last": 2}, 4, {"long": 3.5, "short": 15}),
+        ({"scores": "eval"}, 4, {"long": 104, "short": 120}),
+        ({"agents": ["LONG"]}, 6, {"long": 6}),
+    ],
+)
+def test_agents_are_compared_at_one_frame_count(options, frames, expected, tmp_path):
+    write_run(tmp_path, "long", "Pong", 0, [1, 2, 3, 4, 5, 6])
+    write_run(tmp_path, "short", "Pong", 0, [10, 20], frames=2_000_000)
+    comparison = api.compare(tmp_path, normalize="raw", **options)
+    assert (comparison.frames, values(comparison, "mean")) == (frames * 10**6, expected)
+    assert comparison.curves.frames.max() == comparison.frames
+
+
+def test_a_suite_under_way_is_compared_where_all_its_runs_have_been(tmp_path):
+    for seed, scores in enumerate([[1, 2, 3], [4, 5]]):
+        write_run(tmp_path, "a", "Pong", seed, scores, state="running")
+    assert api.compare(tmp_path).scores.score.tolist() == [2, 5]
+
+
+def test_normalisations(tmp_path):
+    (tmp_path / "s.csv").write_text(
+        "game,Random,base,mine\nBoxing,0,-9.9,20.1\nEnduro,0,0,5\nPooyan,0,600,750\nMaze,1,3,9"
+    )
+
+    def normalized(**options):
+        comparison = api.compare(tmp_path / "s.csv", **options)
+        return comparison.game_table("normalized").mine.dropna().to_dict()
+
+    human = {"Boxing": 20 / 12, "Enduro": 5 / 860.5}
+    assert normalized() == pytest.approx(human)
+    assert normalized(stand_ins=True) == pytest.approx(human | {"Pooyan": 0.5})
+    assert normalized(normalize="baseline", baseline="base") == pytest.approx(
+        {"Boxing": 2, "Maze": 4}
+    )
+    assert normalized(envs=["maze"]) == {"Maze": 9}
+    assert set(normalized(normalize="minmax").values()) == {1}
+
+
+def test_min_max_spans_the_compared_curves(tmp_path):
+    write_run(tmp_path, "a", "Maze", 0, [0, 10, 5, 1000])
+    write_run(tmp_path, "a", "Cliff", 0, [-4, 0, -1])
+    comparison = api.compare(tmp_path)
+    assert comparison.scores.normalized.tolist() == [0.5, 0.75]
+    assert comparison.aggregate_curves["mean"].tolist() == [0, 1, 0.625]
+
+
+def test_games_won_and_sweeps(tmp_path):
+    for agent, gamma, scores in [
+        ("x", "0.9", (1, 5)),
+        ("y", "0.5", (2, 5)),
+        ("dqn", "0.9", (0, 0)),
+    ]:
+        settings = {"Agent.gamma": gamma} | ({"A.b": "1"} if agent == "dqn" else {})
+        for game, score in zip(("Pong", "Qbert"), scores, strict=True):
+            write_run(tmp_path, agent, game, 0, [score], settings=settings)
+    comparison = api.compare(tmp_path)
+    rows = comparison.improvement[["baseline", "games_ahead", "games_won"]].values.tolist()
+    assert rows == [["dqn", 2, 1], ["dqn", 2, 2], ["dqn", 0, 0]]
+    sweep = comparison.sweeps[["parameter", "setting", "agent"]].values.tolist()
+    assert sweep == [["Agent.gamma", "0.9", "x"], ["Agent.gamma", "0.5", "y"]]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"baseline": "m_dq"}, "Did you mean m_dqn?"),
+        ({"envs": ["Pon"]}, "Did you mean Pong?"),
+        ({"last": 3}, "has 2 iterations"),
+        ({"frames": 1_500_000}, "no iteration that ends at 1,500,000 frames"),
+        ({"resamples": 10**9}, "from 100 to 100,000"),
+    ],
+)
+def test_bad_options(options, message, tmp_path):
+    write_run(tmp_path, "m_dqn", "Pong", 0, [1, 2])
+    with pytest.raises(UserError, match=message):
+        api.compare(tmp_path, **options)
+
+
+def test_real_runs_are_read(tmp_path):
+    runs = [train(tmp_path / f"seed{seed}", seed=seed) for seed in (0, 1)]
+    comparison = api.compare(tmp_path)
+    assert comparison.scores.score.tolist() == [read_metrics(r)[-1]["train_return"] for r in runs]
+    assert (comparison.agents, comparison.frames, len(comparison.notes)) == (["dqn"], 360, 0)
+    with pytest.raises(UserError, match="No run has an evaluation score"):
+        api.compare(tmp_path, scores="eval")

@@ -1,0 +1,55 @@
+"""Run folders with chosen scores, written by the harness's own writers."""
+
+from harness.storage import logs, record
+
+SETTINGS = {
+    "Agent.gamma": "0.99",
+    "Atari.sticky_action_probability": "0.25",
+    "Environment.num_envs": "1",
+    "Runner.max_steps_per_episode": "27000",
+}
+
+
+def write_run(
+    root, agent, game, seed, scores, *, folder=None, frames=10**6, settings=None, **fields
+):
+    """A finished run with one training score per iteration. Its evaluations score 100 more."""
+    path = root / (folder or f"run{len(list(root.glob('run*'))):05d}")
+    path.mkdir(parents=True)
+    rows = [
+        dict.fromkeys(logs.METRICS_COLUMNS, 0)
+        | {"iteration": i, "agent_steps": (i + 1) * frames // 4, "frames": (i + 1) * frames}
+        | {"train_return": score, "eval_return": None if score is None else score + 100}
+        for i, score in enumerate(scores)
+    ]
+    logs.write_metrics(path, rows)
+    own = {"Runner.seed": str(seed), "Environment.name": repr(game), "Runner.label": repr(agent)}
+    defaults = {
+        "format_version": 1,
+        "label": agent,
+        "environment": game,
+        "family": "atari",
+        "own_step_limit": 27_000,
+        "seed": seed,
+        "protocol": "reference",
+        "max_policy_lag": 0,
+        "device": "cpu",
+        "cpu_threads": 1,
+        "versions": {},
+        "git_commit": None,
+        "settings": SETTINGS | own | (settings or {}),
+        "state": "finished",
+        "agent_steps": len(rows) * frames // 4,
+    }
+    record.write(path, record.Record(**defaults | fields))
+    return path
+
+
+def notes_on(comparison, topic):
+    notes = comparison.notes
+    return list(notes.text[notes.topic.str.startswith(topic)])
+
+
+def values(comparison, metric):
+    rows = comparison.aggregates.query("metric == @metric")
+    return dict(zip(rows.agent, rows.value, strict=True))
