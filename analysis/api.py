@@ -56,7 +56,7 @@ def compare(
         raise UserError("Dopamine's published scores are from training, so use --scores=train.")
 
     scoring.note_missing(runs, notes)
-    frames = frames or scoring.common_frames(runs)
+    frames = frames or scoring.common_frames(runs, notes)
     scored = scoring.score(runs, frames, last, notes)
     if not scored:
         reasons = "".join(f"\n  {note.text}" for note in notes[:5])

@@ -48,6 +48,7 @@ class Topic(enum.StrEnum):
     UNFINISHED = "Unfinished or failed, and left out"
     NO_SCORE = "No score"
     TWICE = "Given twice, and counted once"
+    FRAMES = "Compared early"
     SPLIT = "Not pooled"
     GAMES = "Not in the aggregates"
     INTERVALS = "No intervals"

@@ -10,7 +10,7 @@ from analysis.runs import Note, Origin, Run, State, Topic, count_text, frames_te
 from harness.errors import UserError
 
 
-def common_frames(runs: Sequence[Run]) -> int | None:
+def common_frames(runs: Sequence[Run], notes: list[Note]) -> int | None:
     """The latest frame count that all agents have reached. None if no input states one.
 
     An agent reaches as far as its finished runs do, so one half-done run does not hold back
@@ -26,8 +26,14 @@ def common_frames(runs: Sequence[Run]) -> int | None:
     for run in deciding:
         assert run.frames is not None
         logged[run.agent].update(run.frames.tolist())
-    reach = min(run.last_frame for run in deciding)
-    if shared := [frames for frames in set.intersection(*logged.values()) if frames <= reach]:
+    shortest = min(deciding, key=lambda run: run.last_frame)
+    if shared := [x for x in set.intersection(*logged.values()) if x <= shortest.last_frame]:
+        furthest = max(run.last_frame for run in timed)
+        if furthest > max(shared):
+            text = f"{shortest} ends at {frames_text(shortest.last_frame)}"
+            notes.append(Note(Topic.FRAMES, f"{text}, though others reach {frames_text(furthest)}"))
+        for agent in sorted(logged.keys() - finished):
+            notes.append(Note(Topic.FRAMES, f"no run of {agent} has finished"))
         return max(shared)
     spans = "; ".join(f"{agent}: {_span(frames)}" for agent, frames in logged.items())
     raise UserError(

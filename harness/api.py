@@ -1,6 +1,7 @@
 """The Python interface: train from gin files, and use what a run has learned."""
 
 import contextlib
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -22,6 +23,8 @@ from harness.storage.checkpoints import CheckpointStore
 
 MAX_EPISODES = 1_000_000
 _MAX_EVALUATION_COPIES = 10
+
+logger = logging.getLogger(__name__)
 
 
 def train(
@@ -60,7 +63,7 @@ class SavedRun:
             raise UserError(f"{path} has no checkpoint yet.")
         self.agent_steps = checkpoint.manifest.agent_steps
 
-        device.start()
+        self._device = device.start()
         self._key = seeds.key(self.record.seed, seeds.Stream.EVALUATION)
         with self._config.active(), contextlib.closing(make_env(self._experiment, 1)) as env:
             player = agent.for_evaluation(self._experiment, env.spec, 1)
@@ -101,6 +104,7 @@ class SavedRun:
         if video:
             videos.check_path(video := Path(video).expanduser())
         copies = max(n for n in range(1, _MAX_EVALUATION_COPIES + 1) if episodes % n == 0)
+        logger.info(f"Playing {episodes:,} episodes on {self._device.description}.")
         # Two numbers on the path keep these episodes apart from the evaluations in training.
         own_seed = seeds.derive(self.record.seed, seeds.Stream.EVALUATION, seed, 0)
         with self._config.active(), contextlib.closing(make_env(self._experiment, copies)) as env:

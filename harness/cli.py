@@ -1,5 +1,6 @@
 """What the commands share: absl's flags, messages on stderr, and errors without tracebacks."""
 
+import io
 import logging
 import signal
 import sys
@@ -27,6 +28,8 @@ def run(command: Callable[[list[str]], None]) -> None:
         logger.setLevel(logging.INFO)
         logger.addHandler(_Stderr())
         logger.propagate = False
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")  # As on stderr.
         try:
             command(argv[1:])
         except (UserError, OSError) as error:

@@ -3,6 +3,7 @@
 import collections
 import math
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -52,7 +53,7 @@ def read(path: Path, frames_per_iteration: int, notes: list[Note]) -> list[Run]:
 def _points(
     path: Path, sheet: sheets.Sheet, frames_per_iteration: int, notes: list[Note]
 ) -> Iterator[tuple[int, Key, int | None, float]]:
-    roles, columns = sheet.roles, _score_columns(path, sheet)
+    roles, columns = sheet.roles, _score_columns(path, sheet, notes)
     rows = [row for row in sheet.rows if not _is_remark(path, row, roles["game"], notes)]
     try:
         cells = (cells[column] for _, cells in rows for column in columns.values())
@@ -84,7 +85,7 @@ def _points(
             yield line, key, frames, score
 
 
-def _score_columns(path: Path, sheet: sheets.Sheet) -> dict[str, int]:
+def _score_columns(path: Path, sheet: sheets.Sheet, notes: list[Note]) -> dict[str, int]:
     """The columns of scores, by the agent that they belong to unless a row names its own."""
     if "score" in sheet.roles:
         if sheet.others and "agent" not in sheet.roles:
@@ -96,7 +97,13 @@ def _score_columns(path: Path, sheet: sheets.Sheet) -> dict[str, int]:
     for line, cells in sheet.rows:
         if any(cell and column not in named for column, cell in enumerate(cells[1:], start=1)):
             raise UserError(f"{path}, line {line}: a value stands in a column with no name.")
-    return sheet.others
+    columns = {}
+    for name, column in sheet.others.items():
+        if any(re.match(r"\W*\d", cells[column]) for _, cells in sheet.rows):
+            columns[name] = column
+        else:
+            notes.append(Note(Topic.INPUT, f"the column {name} of {path.name} holds no scores"))
+    return columns
 
 
 def _is_remark(path: Path, row: sheets.Row, game_column: int, notes: list[Note]) -> bool:
@@ -120,8 +127,9 @@ def _count(text: str, mark: str, place: str) -> int:
 def _refuse_near_twins(path: Path, agents: Iterable[str]) -> None:
     spellings: dict[str, str] = {}
     for agent in agents:
-        if (other := spellings.setdefault(agent.casefold(), agent)) != agent:
+        key = unicodedata.normalize("NFKC", agent).casefold().rstrip(".")
+        if (other := spellings.setdefault(key, agent)) != agent:
             raise UserError(
                 f"{path} has the agents {other!r} and {agent!r}, which differ only in letter "
-                "case. Spell them alike if they are one agent, and apart if not."
+                "case or form. Spell them alike if they are one agent, and apart if not."
             )

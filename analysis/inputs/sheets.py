@@ -4,6 +4,7 @@ import csv
 import dataclasses
 import io
 import itertools
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -35,7 +36,7 @@ class Sheet:
 
 def read(path: Path) -> Sheet:
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        text = unicodedata.normalize("NFC", path.read_text(encoding="utf-8-sig"))
         delimiter, header_line, header = _find_header(path, text)
         body = [row for row in _rows(text, delimiter) if row[0] > header_line]
     except UnicodeDecodeError as error:

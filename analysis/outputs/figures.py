@@ -12,7 +12,8 @@ from matplotlib.figure import Figure
 
 from analysis.comparison import Comparison
 from analysis.outputs import style
-from analysis.outputs.style import Looks, wrap
+from analysis.outputs.markup import wrap
+from analysis.outputs.style import Looks
 from analysis.outputs.tables import METRIC_TITLES
 from analysis.runs import count_text, frames_text
 
@@ -37,8 +38,8 @@ def probability(comparison: Comparison, looks: Looks) -> Figure | None:
     figure, [axes] = _agent_rows(list(rows.index), 1)
     _interval_bars(axes, rows, "probability", looks)
     axes.axvline(0.5, color="0.4", linewidth=0.8, linestyle=":")
-    label = f"Probability of improvement over {comparison.baseline} ({_scope(comparison)})"
-    axes.set(xlim=(-0.02, 1.02), xlabel=wrap(label, 45))
+    label = wrap(f"Probability of improvement over {comparison.baseline}", 50)
+    axes.set(xlim=(-0.02, 1.02), xlabel=f"{label}\n({_scope(comparison)})")
     return figure
 
 

@@ -51,6 +51,20 @@ def one_line(text: str) -> str:
     return "".join(character if character.isprintable() else " " for character in text)
 
 
+def wrap(text: str, width: int) -> str:
+    """Breaks lines after a space, comma or plus, and in a longer word after a dot or equals."""
+    pieces = []
+    for word in re.split(r"(?<=[ ,+])(?!\d{3})", one_line(text)):
+        parts = re.split(r"(?<==)|(?<=\D\.)", word) if len(word) > width else [word]
+        pieces += [part[i : i + width] for part in parts for i in range(0, len(part), width)]
+    lines = [""]
+    for piece in pieces:
+        if len(lines[-1] + piece.rstrip()) > width:
+            lines.append("")
+        lines[-1] += piece
+    return "\n".join(line.rstrip() for line in lines)
+
+
 def escape_markdown(text: str) -> str:
     return re.sub(r"([\\`*_\[\]<>|&~$#])", r"\\\1", one_line(text))
 
@@ -86,6 +100,10 @@ def latex(table: Table) -> str:
     def escape_number(text: str) -> str:
         return escape_latex(text.replace("-", "−"))
 
+    def heading(text: str) -> str:
+        lines = [escape_latex(line) for line in wrap(text, 18).splitlines()]
+        return r"\shortstack[r]{" + r"\\".join(lines) + "}" if len(lines) > 1 else "".join(lines)
+
     def row(name: Cell, *numbers: Cell) -> str:
         cells = [_cell(name, escape_latex, "{}")]
         cells += [_cell(cell, escape_number, r"\textbf{{{}}}", r"{{\tiny {}}}") for cell in numbers]
@@ -102,7 +120,7 @@ def latex(table: Table) -> str:
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{l{'r' * (len(table.header) - 1)}}}",
             r"\toprule",
-            " & ".join(map(escape_latex, table.header)) + r" \\",
+            " & ".join(map(heading, table.header)) + r" \\",
             r"\midrule",
             *(row(*cells) for cells in table.rows),
             r"\bottomrule",

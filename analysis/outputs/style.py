@@ -1,6 +1,5 @@
 """What the figures share: a look for each agent, legends, and readable axes."""
 
-import textwrap
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from analysis.outputs.markup import one_line
+from analysis.outputs.markup import wrap
 
 RC: dict[Any, Any] = {
     "text.parse_math": False,  # A label with dollar signs is text.
@@ -46,7 +45,7 @@ class Looks:
 
     def add_legend(self, figure: Figure, agents: Sequence[str]) -> None:
         """Below the axes, in a strip by which the figure grows."""
-        labels = [wrap(agent, 40) for agent in agents]
+        labels = [wrap(agent, 32) for agent in agents]
         widest = max(len(line) for label in labels for line in label.splitlines() or [""])
         columns = max(1, min(len(labels), int(figure.get_figwidth() / (0.075 * widest + 0.75))))
         handles = [Line2D([], [], **self.line(agent)) for agent in agents]
@@ -61,10 +60,6 @@ class Looks:
         figure.set_figheight(
             figure.get_figheight() + legend.get_window_extent().height / figure.dpi
         )
-
-
-def wrap(text: str, width: int) -> str:
-    return textwrap.fill(one_line(text), width)
 
 
 def grid(count: int, columns: int, size: tuple[float, float]) -> tuple[Figure, list[Axes]]:

@@ -20,9 +20,9 @@ class Display:
         self.latest_score: float | None = None
         self._bar = None
         if sys.stderr.isatty():
-            columns = (BarColumn(bar_width=None), TextColumn("{task.description}"))
+            columns = (BarColumn(bar_width=24), TextColumn("{task.description}"))
             console = Console(stderr=True)
-            self._bar = Progress(*columns, console=console, expand=True, auto_refresh=False)
+            self._bar = Progress(*columns, console=console, auto_refresh=False)
             self._task = self._bar.add_task("", total=total_steps, completed=steps)
             self._bar.start()
 

@@ -135,7 +135,12 @@ def test_agents_are_compared_at_one_frame_count(options, frames, expected, tmp_p
 def test_a_suite_under_way_is_compared_where_all_its_runs_have_been(tmp_path):
     for seed, scores in enumerate([[1, 2, 3], [4, 5]]):
         write_run(tmp_path, "a", "Pong", seed, scores, state="running")
-    assert api.compare(tmp_path).scores.score.tolist() == [2, 5]
+    comparison = api.compare(tmp_path)
+    assert comparison.scores.score.tolist() == [2, 5]
+    assert notes_on(comparison, "Compared early") == [
+        "a on Pong, seed 1 ends at 2M frames, though others reach 3M frames",
+        "no run of a has finished",
+    ]
 
 
 def test_normalisations(tmp_path):

@@ -9,12 +9,14 @@ import matplotlib
 import pandas as pd
 import pytest
 from fake_runs import write_run
+from hypothesis import given
+from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from tiny_runs import command, contents
 
 from analysis import api
-from analysis.outputs import figures, style
+from analysis.outputs import figures, markup, style
 from harness.errors import UserError
 
 LABELS = ["a_b & 50%", "<b>", "=1+1", "_x$^{$|*y*", "[α]\\input{x} -- é"]
@@ -120,6 +122,13 @@ def test_figures_fit_and_each_agent_keeps_its_colour(count, tmp_path):
             for legend in figure.legends:
                 colours = [handle.get_color() for handle in legend.legend_handles]
                 assert colours == [looks.colour(agent) for agent in agents]
+
+
+@given(st.text("ab1 ,+.="), st.integers(1, 12))
+def test_wrapping_keeps_the_text_within_the_width(text, width):
+    lines = markup.wrap(text, width).split("\n")
+    assert max(map(len, lines)) <= width
+    assert "".join(lines).replace(" ", "") == text.replace(" ", "")
 
 
 def test_a_new_report_replaces_only_its_own_files(report, tmp_path):

@@ -32,6 +32,7 @@ def compare(tmp_path, text, **options):
         "Score,GAME,Algorithm,Note\n3402.5,ms_pacman,DQN,x\n-16.25,ALE/Pong-v5,DQN",
         ",agent,game,seed,score\n0,DQN,MsPacman,0.0,3402.5\n1,DQN,Pong,0.0,-16.25",
         LONG + LONG,
+        "game,DQN,Remark\nMsPacman,3402.5,see page 2\nPong,-16.25,",
         ',Random,Human,DQN\nMs. Pac-Man,307.3,6951.6,"3,402.5"\nPONG,-20.7,14.6,−16.25\nIQM,,,2',
         "Game;DQN\nMs Pacman;3.402,5 ± 12,0\nPong;-16,25 (0,3)",
     ],
