@@ -8,15 +8,16 @@ from collections.abc import Callable
 
 from absl import app
 
+from harness.console import say
 from harness.errors import UserError
 
 
 class _Stderr(logging.Handler):
-    """Looks stderr up for each message, because the progress bar replaces it."""
+    """Unlike a stream handler, it follows stderr when the progress bar replaces that."""
 
     def emit(self, record: logging.LogRecord) -> None:
         warning = "Warning: " if record.levelno >= logging.WARNING else ""
-        print(warning + record.getMessage(), file=sys.stderr)
+        say(warning + record.getMessage())
 
 
 def run(command: Callable[[list[str]], None]) -> None:
@@ -33,7 +34,7 @@ def run(command: Callable[[list[str]], None]) -> None:
         try:
             command(argv[1:])
         except (UserError, OSError) as error:
-            print(error, file=sys.stderr)
+            say(error)
             return error.exit_code if isinstance(error, UserError) else 1
         except KeyboardInterrupt:
             return 128 + signal.SIGINT

@@ -92,10 +92,13 @@ def require_memory(replay_bytes: int, other_bytes: int) -> None:
     stats = jax.local_devices()[0].memory_stats()
     free = stats["bytes_limit"] - stats["bytes_in_use"] if stats else machine.available_memory()
     if (needed := replay_bytes + other_bytes + WORKING_MEMORY) > free:
+        more = (
+            "Raise XLA_CLIENT_MEM_FRACTION, JAX's share of the GPU" if stats else "Free some memory"
+        )
         raise SettingError(
             f"The run needs {needed / 1e9:.2f} GB, of which the replay takes "
             f"{replay_bytes / 1e9:.2f} GB, but the device has {free / 1e9:.2f} GB free. "
-            "Free some memory, or lower ReplayBuffer.max_capacity.",
+            f"{more}, or lower ReplayBuffer.max_capacity.",
             "ReplayBuffer.max_capacity",
         )
 

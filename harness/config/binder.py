@@ -159,7 +159,7 @@ class Binder:
                 return leaf
             scope, _, name = leaf.scoped_name.rpartition("/")
             if name not in self._sections:
-                return self.user_code.link(leaf) if lazily else self.user_code.evaluate(leaf)
+                return self.user_code.link(leaf) if lazily else self.user_code.evaluate(leaf, place)
             if any(map(values.is_component, typing.get_type_hints(self._sections[name]).values())):
                 raise UserError(f"{place}: @{name} is a group of settings, not a value.")
             return self.build(self._sections[name], scope)

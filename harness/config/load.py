@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from harness import settings
-from harness.config import statements, user_code, values
+from harness.config import shipped, statements, user_code, values
 from harness.config.binder import Binder
-from harness.config.statements import SHIPPED, Binding, Import, Opened, Statement
+from harness.config.statements import Binding, Import, Opened, Statement
 from harness.envs.atari import Atari
 from harness.envs.names import Family, identify
 from harness.errors import SettingError, UserError
@@ -38,8 +38,6 @@ SECTIONS = (
 )
 SWITCHED = (Entropy, Munchausen)
 
-_PRESETS = ("fast", "smoke")  # The files directly under gin/ that are not experiments.
-
 
 @dataclasses.dataclass(frozen=True)
 class Config:
@@ -61,9 +59,13 @@ class Config:
         return "\n".join(lines) + "\n"
 
     @property
+    def defaults(self) -> dict[str, str]:
+        return self._binder.defaults
+
+    @property
     def fingerprint(self) -> str:
         """Tells experiments apart. Defaults are left out, so new settings will not change it."""
-        chosen = fixed_settings(self.settings).items() - self._binder.defaults.items()
+        chosen = fixed_settings(self.settings).items() - self.defaults.items()
         chosen -= {(key, self.settings[key]) for key in ("Runner.seed", "Environment.name")}
         return hashlib.sha256(repr(sorted(chosen)).encode()).hexdigest()[:8]
 
@@ -103,7 +105,8 @@ def load(
     imports = [statement for statement in read if isinstance(statement, Import)]
     for statement in imports:
         user_code.import_module(statement)
-    binder = Binder((s for s in read if isinstance(s, Binding)), SECTIONS, SWITCHED)
+    bindings = (s for s in read if isinstance(s, Binding) and not _is_saved_label(s))
+    binder = Binder(bindings, SECTIONS, SWITCHED)
     if not binder.is_bound("Agent.head"):
         raise UserError("No agent is chosen. Start with an experiment: --gin_files=gin/m_iqn.gin.")
     with _active(binder):
@@ -151,23 +154,24 @@ def _build_experiment(binder: Binder) -> settings.Experiment:
     )
 
 
-def _is_experiment(path: Path) -> bool:
-    return path.parent == SHIPPED and path.stem not in _PRESETS
-
-
 def _refuse_two_experiments(read: list[Statement]) -> None:
     chosen = dict.fromkeys(
-        f"gin/{file.path.name}"
+        file.path
         for file in read
         if isinstance(file, Opened)
-        and _is_experiment(file.path)
-        and not any(map(_is_experiment, file.included_by))
+        and (file.is_saved_config or file.path in shipped.EXPERIMENTS)
+        and shipped.EXPERIMENTS.isdisjoint(file.included_by)
     )
     if len(chosen) > 1:
         raise UserError(
-            f"{' and '.join(chosen)} are each a whole experiment. Choose one, and add "
-            "regularizers to it from gin/regularizers/."
+            f"{' and '.join(f'{path.parent.name}/{path.name}' for path in chosen)} are each a "
+            "whole experiment. Choose one, and add regularizers to it from gin/regularizers/."
         )
+
+
+def _is_saved_label(binding: Binding) -> bool:
+    """A saved label only stands in for its file's stem, so that added regularizers show in it."""
+    return binding.key == "Runner.label" and not binding.must_be_read
 
 
 def _default_label(by_file: list[list[Statement]]) -> str:
@@ -176,9 +180,11 @@ def _default_label(by_file: list[list[Statement]]) -> str:
     agents, regularizers = [], []
     for opened, *rest in by_file:
         assert isinstance(opened, Opened)
-        keys = {statement.key for statement in rest if isinstance(statement, Binding)}
-        if "Agent.head" in keys:
+        bound = {s.key: s.value for s in rest if isinstance(s, Binding)}
+        if opened.is_saved_config and "Runner.label" in bound:
+            agents.append(str(bound["Runner.label"]))
+        elif "Agent.head" in bound:
             agents.append(opened.path.stem)
-        elif keys & switches:
+        elif bound.keys() & switches:
             regularizers.append(opened.path.stem)
     return "+".join(dict.fromkeys([*agents, *sorted(regularizers)])) or "agent"

@@ -8,16 +8,13 @@ from typing import Any
 
 from gin import config_parser
 
+from harness.config import shipped
 from harness.errors import UserError, suggest
+from harness.storage import folder
 
 MAX_FILE_BYTES = 2**20
 MAX_FILES = 1000
 SAVED_CONFIG_HEADER = "# Every effective setting of a regrl run."
-
-# A wheel carries the gin folder inside the package; a checkout has it beside the package.
-_PACKAGE = Path(__file__).resolve().parents[1]
-SHIPPED_ROOT = _PACKAGE if (_PACKAGE / "gin").is_dir() else _PACKAGE.parent
-SHIPPED = SHIPPED_ROOT / "gin"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,6 +58,7 @@ class Opened:
 
     path: Path
     included_by: tuple[Path, ...]
+    is_saved_config: bool
 
 
 Statement = Binding | Import | Opened
@@ -78,7 +76,7 @@ def read_file(name: str) -> list[Statement]:
 
 def read_binding(text: str) -> list[Statement]:
     statements: list[Statement] = []
-    _read_text(text, f"--gin_bindings={text!r}", (), statements)
+    _read_text(text, f"--gin_bindings={text!r}", (), statements, must_be_read=True)
     return statements
 
 
@@ -95,26 +93,28 @@ def _read_file(name: str, place: str, parents: tuple[Path, ...], out: list[State
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise UserError(f"{place}: {name} is not UTF-8 text. Save it as UTF-8.") from error
-    out.append(Opened(path, parents))
-    _read_text(text, name, (*parents, path), out)
+    is_saved_config = path.name == folder.CONFIG and text.startswith(SAVED_CONFIG_HEADER)
+    out.append(Opened(path, parents, is_saved_config))
+    # Presets and saved configurations may bind settings for agents other than the one at hand.
+    must_be_read = not is_saved_config and path not in shipped.FILES
+    _read_text(text, name, (*parents, path), out, must_be_read)
 
 
 def _locate(name: str, place: str, parents: tuple[Path, ...]) -> Path:
     """Looks beside the including file, in the working folder, then among the shipped files."""
-    roots = [Path.cwd(), SHIPPED_ROOT]
+    roots = [Path.cwd(), shipped.ROOT]
     if parents:
-        is_shipped = parents[-1].is_relative_to(SHIPPED)
-        roots = [SHIPPED_ROOT] if is_shipped else [parents[-1].parent, *roots]
+        roots = [shipped.ROOT] if parents[-1] in shipped.FILES else [parents[-1].parent, *roots]
     for root in roots:
         if (path := root / Path(name).expanduser()).is_file():
             return path.resolve()
-    shipped = (file.relative_to(SHIPPED_ROOT).as_posix() for file in SHIPPED.rglob("*.gin"))
-    raise UserError(f"{place}: there is no gin file {name}.{suggest(name, shipped)}")
+    known = (file.relative_to(shipped.ROOT).as_posix() for file in shipped.FILES)
+    raise UserError(f"{place}: there is no gin file {name}.{suggest(name, known)}")
 
 
-def _read_text(text: str, origin: str, files: tuple[Path, ...], out: list[Statement]) -> None:
-    # Presets and saved configurations bind settings for agents other than the one at hand.
-    exempt = text.startswith(SAVED_CONFIG_HEADER) or (files and files[-1].is_relative_to(SHIPPED))
+def _read_text(
+    text: str, origin: str, files: tuple[Path, ...], out: list[Statement], must_be_read: bool
+) -> None:
     for place, statement in _parse(text, origin, numbered=bool(files)):
         match statement:
             case config_parser.IncludeStatement():
@@ -127,7 +127,7 @@ def _read_text(text: str, origin: str, files: tuple[Path, ...], out: list[Statem
                     )
                 out.append(Import(statement.module, place))
             case config_parser.BindingStatement(scope, name, field, value):
-                out.append(Binding(scope, name, field, value, place, must_be_read=not exempt))
+                out.append(Binding(scope, name, field, value, place, must_be_read))
 
 
 class _KeepSymbols(config_parser.ParserDelegate):

@@ -66,9 +66,13 @@ class UserCode:
         scoped = f"{self._scope}/{name}" if "/" in name else name
         return gin_config.ConfigurableReference(scoped, reference.called)
 
-    def evaluate(self, reference: Reference) -> Any:
+    def evaluate(self, reference: Reference, place: str) -> Any:
         function = gin.get_configurable(f"{self._scope}/{reference.scoped_name}")
-        return function() if reference.called else function
+        try:
+            return function() if reference.called else function
+        except TypeError as error:  # Most often an argument with no binding.
+            cause = str(error).splitlines()[0]
+            raise UserError(f"{place}: cannot call @{reference.scoped_name}: {cause}.") from error
 
     def was_read(self, binding: Binding) -> bool:
         """Whether the configurable has been called in the binding's scope."""

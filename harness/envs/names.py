@@ -59,6 +59,9 @@ def identify(name: str) -> EnvironmentId:
 
 def _gymnasium_spec(name: str) -> gymnasium.envs.registration.EnvSpec:
     module, _, env_id = name.rpartition(":")
+    if module and not all(part.isidentifier() for part in module.split(".")):
+        message = f"{module} is not a module's name. Write my_module:{env_id}, with no path."
+        raise SettingError(message, "Environment.name")
     if module:
         try:
             importlib.import_module(module)

@@ -8,6 +8,7 @@ import time
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
+from harness.console import say
 from harness.storage.logs import Row
 
 SPEED_WINDOW_SECONDS = 30
@@ -41,14 +42,14 @@ class Display:
 
     def heartbeat(self) -> None:
         if not self._bar:
-            print(self._status(), file=sys.stderr)
+            say(self._status())
 
     def iteration(self, row: Row) -> None:
         line = f"Iteration {row['iteration']}: return {_number(row['train_return'])}"
         line += f" over {row['train_episodes']} episodes, loss {_number(row['loss'])}"
         if row["eval_episodes"]:
             line += f", evaluation return {_number(row['eval_return'])}"
-        print(line, file=sys.stderr)
+        say(line)
 
     def close(self) -> None:
         if self._bar:

@@ -16,7 +16,7 @@ class Reporter:
 
     def __init__(self, folder: RunFolder, trainee: Trainee, total_steps: int) -> None:
         self._folder, self._trainee = folder, trainee
-        self.episode_log = logs.EpisodeLog(folder.path, keep=trainee.progress.total_episodes)
+        self.episode_log = logs.EpisodeLog(folder.path, trainee.steps, trainee.iteration)
         logs.write_metrics(folder.path, trainee.progress.rows)
         self._curves = logs.Curves(folder.path, trainee.steps)
         self._display = Display(trainee.steps, total_steps)

@@ -32,7 +32,6 @@ class Progress:
 
     tally: EpisodeTally
     rows: list[Row] = dataclasses.field(default_factory=list)
-    total_episodes: int = 0
     iteration_episodes: int = 0
     iteration_score: float = 0.0
 
@@ -96,7 +95,6 @@ class Trainee:
         for episode in episodes:
             self.progress.iteration_score += episode.score
         self.progress.iteration_episodes += len(episodes)
-        self.progress.total_episodes += len(episodes)
         return episodes
 
     def end_iteration(self, between_slices: Callable[[], None]) -> list[Episode]:
@@ -123,8 +121,7 @@ class Trainee:
             "updates": int(learner.updates),
             "target_refreshes": int(learner.refreshes),
         }
-        total_episodes = progress.total_episodes + len(episodes)
-        self.progress = Progress(progress.tally, [*progress.rows, row], total_episodes)
+        self.progress = Progress(progress.tally, [*progress.rows, row])
         learner = learner._replace(loss_sum=jnp.zeros_like(learner.loss_sum))
         self.state = self.state._replace(learner=learner)
         return episodes

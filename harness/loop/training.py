@@ -37,10 +37,12 @@ def default_folder(config: Config) -> Path:
 def train(config: Config, path: Path) -> None:
     experiment = config.experiment
     with config.active(), contextlib.ExitStack() as resources:
-        folder = resources.enter_context(contextlib.closing(RunFolder(path, config.settings)))
+        folder = resources.enter_context(
+            contextlib.closing(RunFolder(path, config.settings, config.defaults))
+        )
         if path.exists():
             folder.claim()
-            if _is_finished(folder.record, experiment):
+            if _is_finished(folder.record, config):
                 logger.info(f"{path} is finished. Raise Runner.num_iterations to extend it.")
                 return
 
@@ -118,8 +120,11 @@ class Saver:
         self._seconds_per_save = self._saved_at - start
 
 
-def _is_finished(saved: record.Record | None, experiment: Experiment) -> bool:
-    return bool(saved and saved.state == "finished" and saved.agent_steps == experiment.total_steps)
+def _is_finished(saved: record.Record | None, config: Config) -> bool:
+    """With nothing left to apply, such as more iterations or a new label."""
+    if saved is None or saved.state != "finished":
+        return False
+    return saved.settings.items() <= config.settings.items()
 
 
 def _begin_or_resume(
@@ -147,8 +152,8 @@ def _begin_or_resume(
     )
     if store.latest.segments is None and wants_replay:
         raise UserError(
-            f"The run in {folder.path} cannot be extended: its replay was dropped, because "
-            "Checkpoints.keep_final_replay was False."
+            f"The run in {folder.path} has ended: its replay was dropped, because "
+            "Checkpoints.keep_final_replay was False. It cannot be extended."
         )
 
 

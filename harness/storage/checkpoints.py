@@ -5,8 +5,8 @@ Checksums catch later damage.
 """
 
 import dataclasses
+import io
 import logging
-import zipfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,7 @@ from harness.errors import UserError
 from harness.storage import files, folder
 from harness.storage.frames import Segment
 
-_DAMAGE = (zipfile.BadZipFile, zstandard.ZstdError, EOFError, ValueError, KeyError)
+_DAMAGE = (ValueError, EOFError, FileNotFoundError, zstandard.ZstdError)
 _MANIFEST = "manifest"
 
 logger = logging.getLogger(__name__)
@@ -61,7 +61,7 @@ class CheckpointStore:
                 checkpoint = _read(path)
                 for segment in checkpoint.manifest.segments or ():
                     verify(segment)
-            except (*_DAMAGE, FileNotFoundError) as error:
+            except _DAMAGE as error:
                 faults.append(f"{path.name} ({error})")
                 continue
             if faults:
@@ -95,6 +95,11 @@ class CheckpointStore:
 
 
 def _read(path: Path) -> Checkpoint:
-    with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-        arrays = dict(archive)
-    return Checkpoint(msgspec.json.decode(arrays.pop(_MANIFEST).tobytes(), type=Manifest), arrays)
+    data = io.BytesIO(path.read_bytes())
+    try:
+        with np.lib.npyio.NpzFile(data) as archive:
+            arrays = dict(archive)
+        manifest = msgspec.json.decode(arrays.pop(_MANIFEST).tobytes(), type=Manifest)
+    except Exception as error:  # zipfile and NumPy meet damage with errors of many types.
+        raise ValueError(error) from error
+    return Checkpoint(manifest, arrays)

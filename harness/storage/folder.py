@@ -19,8 +19,8 @@ CHECKPOINTS = "checkpoints"
 class RunFolder:
     """Nothing is created until `claim`. The lock ends with `close`, or with the process."""
 
-    def __init__(self, path: Path, settings: dict[str, str]) -> None:
-        self.path, self._settings = path, settings
+    def __init__(self, path: Path, settings: dict[str, str], defaults: dict[str, str]) -> None:
+        self.path, self._settings, self._defaults = path, settings, defaults
         self.record: record.Record | None = None
         self._lock = filelock.FileLock(path / ".lock", blocking=False)
 
@@ -62,7 +62,8 @@ class RunFolder:
         differences = [
             f"  {key}: {there.get(key, 'not used')} there, {here.get(key, 'not used')} now"
             for key in sorted(there | here)
-            if there.get(key) != here.get(key)
+            # A setting that is newer than the run was, in effect, at its default.
+            if here.get(key) != there.get(key, self._defaults.get(key))
         ]
         if differences:
             lines = [f"{self.path} holds a run with other settings:", *differences]

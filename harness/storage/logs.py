@@ -3,7 +3,9 @@
 import csv
 import io
 import itertools
+import logging
 import os
+import re
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -27,6 +29,8 @@ METRICS_COLUMNS = (
     "target_refreshes",
 )
 EPISODE_COLUMNS = ("iteration", "phase", "agent_steps", "copy", "length", "return")
+
+logger = logging.getLogger(__name__)
 
 
 def write_metrics(run: Path, rows: Sequence[Row]) -> None:
@@ -61,18 +65,22 @@ def _to_csv(rows: Iterable[Iterable[Any]]) -> str:
 
 
 class EpisodeLog:
-    """Appends to `episodes.csv`, after cutting off whatever followed the first `keep` episodes."""
+    """Appends to `episodes.csv`, after cutting off all that came later than a checkpoint."""
 
-    def __init__(self, run: Path, keep: int) -> None:
+    def __init__(self, run: Path, steps: int, iterations: int) -> None:
+        def came_before(line: bytes) -> bool:
+            if not (cells := re.fullmatch(rb"(\d+),(train|eval),(\d+),.*\n", line)):
+                return line.endswith(b"\n")  # The header, or a user's edit; not a cut-off row.
+            return int(cells[3]) <= steps if cells[2] == b"train" else int(cells[1]) < iterations
+
         self._path = run / folder.EPISODES
-        if not keep:
-            files.write_text(self._path, _to_csv([EPISODE_COLUMNS]))
+        if steps and self._path.exists():
+            with self._path.open("rb") as file:
+                os.truncate(self._path, sum(map(len, itertools.takewhile(came_before, file))))
             return
-        with self._path.open("rb") as file:
-            sizes = [len(line) for line in itertools.islice(file, keep + 1) if line[-1:] == b"\n"]
-        if len(sizes) <= keep:
-            raise UserError(f"{self._path} is damaged: the checkpoint expects {keep} episodes.")
-        os.truncate(self._path, sum(sizes))
+        if steps:
+            logger.warning(f"{self._path} is gone. It starts again at step {steps:,}.")
+        files.write_text(self._path, _to_csv([EPISODE_COLUMNS]))
 
     def append(self, rows: Iterable[Iterable[Any]]) -> None:
         with self._path.open("a", newline="") as file:

@@ -61,6 +61,7 @@ def refusal(*arguments, **options):
         ("import absent_module", "cannot import absent_module"),
         ("from __gin__ import dynamic_registration", "not supported"),
         ("include 'gin/fats.gin'", "Did you mean gin/fast.gin?"),
+        ("import user_module\nAgent.gamma = @shaped()", "missing 1 required positional argument"),
         ("import user_module\nproduct.aa = 1", "Did you mean a?"),
     ],
 )

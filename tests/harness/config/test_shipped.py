@@ -1,9 +1,12 @@
+import shutil
+
 import pytest
 
 from harness import settings
+from harness.config import shipped
 from harness.config.load import load
-from harness.config.statements import SHIPPED
 from harness.envs.atari import Atari
+from harness.errors import UserError
 from harness.networks.torsos import NatureTorso
 from harness.rules import heads
 from harness.rules.regularizers import Entropy, Munchausen, Regularizer
@@ -56,12 +59,31 @@ def test_agents_have_the_published_settings(name):
 
 @pytest.mark.parametrize("name", PUBLISHED)
 def test_presets_add_onto_every_agent_and_their_saved_form_repeats_them(name, tmp_path):
-    for preset in [SHIPPED / "smoke.gin", *SHIPPED.glob("*/*.gin")]:
+    for preset in sorted(shipped.ADDITIONS):
         config = load([f"gin/{name}.gin", preset, "gin/fast.gin"], seed=7)
         (tmp_path / "config.gin").write_text(config.text)
         again = load(["config.gin"])
         assert (again.text, again.fingerprint) == (config.text, config.fingerprint)
         assert again.experiment.agent == config.experiment.agent
+
+
+def test_a_users_file_beside_the_shipped_ones_is_still_the_users(tmp_path, monkeypatch):
+    shutil.copytree(shipped.ROOT / "gin", tmp_path / "gin")
+    monkeypatch.setattr(shipped, "ROOT", tmp_path)
+    (tmp_path / "gin/mine.gin").write_text("include 'dqn.gin'\nMunchausen.alpha = 0.5")
+    with pytest.raises(UserError, match=r"nothing in this run reads Munchausen\.alpha"):
+        load(["gin/mine.gin"])
+
+
+def test_building_on_a_saved_configuration(tmp_path):
+    text = load(["gin/dqn.gin"], label="mine").text
+    (tmp_path / "config.gin").write_text(text)
+    assert load(["config.gin", "gin/regularizers/entropy.gin"]).label == "mine+entropy"
+    with pytest.raises(UserError, match="each a whole experiment"):
+        load(["config.gin", "gin/m_iqn.gin"])
+    (tmp_path / "edit.gin").write_text(text + "Munchausen.alpha = 0.5")
+    with pytest.raises(UserError, match="nothing in this run reads"):
+        load(["edit.gin"])
 
 
 def test_the_fast_protocol_changes_only_the_copies():

@@ -25,6 +25,7 @@ def test_spellings_of_one_game(spelling):
         ("Warlords", "no environment"),
         ("ALE/Warlords-v5", "no environment"),
         ("absent_module:Thing-v0", "Cannot import absent_module"),
+        ("./mine.py:Thing-v0", "with no path"),
         (":", "no environment"),
     ],
 )

@@ -1,7 +1,9 @@
 import contextlib
 import errno
+import io
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import filelock
@@ -14,6 +16,7 @@ from harness import api
 from harness.errors import RunFailedError, RunStoppedError, UserError
 from harness.loop import host_driver
 from harness.storage import frames, record
+from harness.storage.checkpoints import CheckpointStore
 from harness.storage.logs import read_metrics
 
 RICH = ("Environment.num_envs = 3", "Agent.stack_size = 2", "Runner.evaluation_steps = 10")
@@ -126,7 +129,7 @@ def test_a_run_never_silently_starts_again(pattern, message, finished):
     ("binding", "message"),
     [
         ("Agent.gamma = 0.5", "Agent.gamma: 0.99 there, 0.5 now"),
-        ("Entropy.enabled = True", "Entropy.tau: not used there, 0.03 now"),
+        ("Entropy.enabled = True", "Entropy.enabled: False there, True now"),
         ("Runner.num_iterations = 2", "has reached step 360"),
         ("Runner.num_iterations = 3", None),
     ],
@@ -138,7 +141,40 @@ def test_a_finished_run_is_left_as_it_is(binding, message, finished):
     assert contents(finished) == before
 
 
-def test_dropping_the_replay_saves_disk_and_ends_the_run(run):
+def test_a_run_from_before_a_setting_existed_resumes(finished):
+    saved = record.read(finished)
+    del saved.settings["Agent.double_dqn"]
+    record.write(finished, saved)
+    with pytest.raises(UserError, match="double_dqn: not used there, True now"):
+        train(finished, "Agent.double_dqn = True")
+    assert len(read_metrics(train(finished, "Runner.num_iterations = 4"))) == 4
+
+
+def test_a_deleted_episode_log_does_not_block_the_run(finished, caplog):
+    (finished / "episodes.csv").unlink()
+    assert len(read_metrics(train(finished, "Runner.num_iterations = 4"))) == 4
+    assert "starts again at step 360" in caplog.text
+
+
+def test_no_damage_to_an_archives_directory_escapes(finished):
+    path = finished / "checkpoints" / "step-0000000360.npz"
+    whole = path.read_bytes()
+    start = whole.index(b"PK\x01\x02")
+    for place in range(start, start + 28):
+        path.write_bytes(whole[:place] + bytes([whole[place] ^ 0x41]) + whole[place + 1 :])
+        assert CheckpointStore(finished).load_newest().manifest.agent_steps in (240, 360)
+
+
+def test_a_lost_terminal_does_not_end_the_run(unbroken, run, monkeypatch):
+    class ClosedPipe(io.StringIO):
+        def write(self, text):
+            raise BrokenPipeError
+
+    monkeypatch.setattr(sys, "stderr", ClosedPipe())
+    assert_same_run(train(run), unbroken)
+
+
+def test_dropping_the_replay_saves_disk_and_ends_the_run(finished, run):
     train(run, "Checkpoints.keep_final_replay = False")
     assert [path.name for path in (run / "checkpoints").iterdir()] == ["step-0000000360.npz"]
     assert len(api.load(run).evaluate(2)) == 2
