@@ -16,6 +16,7 @@ demo: export JAX_PLATFORMS = cpu
 demo: setup
 	$(BIN)/python -m harness.run --gin_files=gin/m_iqn.gin --gin_files=gin/envs/classic.gin --base_dir=runs/demo
 	$(BIN)/python -m harness.evaluate runs/demo --episodes=20 --video=runs/demo/episode.mp4
+	$(BIN)/python -m analysis.report runs/demo --out=runs/demo_report
 
 test: setup
 	$(BIN)/ruff check .

@@ -14,12 +14,12 @@ _STEP_LIMIT = "Runner.max_steps_per_episode"
 
 
 def with_standard_games(runs: Sequence[Run]) -> list[Run]:
-    """Suite games get ALE's names. Any other keeps the first spelling that appears."""
+    """Suite games get ALE's names. Any other keeps the letter case that appears first."""
     standard: dict[str, str] = {}
     first_seen: dict[str, str] = {}
     for name in dict.fromkeys(run.game for run in runs):
         game = games.find(name)
-        standard[name] = game.name if game else first_seen.setdefault(games.letters(name), name)
+        standard[name] = game.name if game else first_seen.setdefault(name.casefold(), name)
     return [dataclasses.replace(run, game=standard[run.game]) for run in runs]
 
 
@@ -47,10 +47,12 @@ def with_distinct_agents(runs: Sequence[Run], notes: list[Note]) -> list[Run]:
         for origin in sorted(origins):
             alike = [run for run in own if run.origin == origin]
             settings = comparable_settings(alike)
+            protocols = {run.protocol for run in alike}
             keys = sorted({key for one in settings for key in one})
             differing = [key for key in keys if len({one.get(key) for one in settings}) > 1]
             for run, one in zip(alike, settings, strict=True):
                 marks = [str(origin)] * (len(origins) > 1)
+                marks += [run.protocol] * (len(protocols) > 1 and not differing)
                 marks += [f"{key}={one[key]}" for key in differing if key in one]
                 names.append(f"{label} ({', '.join(marks)})" if marks else label)
                 result.append(dataclasses.replace(run, agent=names[-1]))

@@ -3,8 +3,6 @@
 python -m analysis.report PATH... --out=DIR [--baseline=dqn] [--dopamine]
 """
 
-import re
-
 from absl import flags
 
 from analysis import api, normalization
@@ -27,12 +25,6 @@ RESAMPLES = flags.DEFINE_integer("resamples", 5000, "Of the bootstrap.")
 FIGURES = flags.DEFINE_bool("figures", True, "Draw the figures. --nofigures is much faster.")
 
 
-def _frames(text: str) -> int:
-    if not (parts := re.fullmatch(r"(\d+(?:\.\d+)?(?:e\d\d?)?)([km]?)", text.lower())):
-        raise UserError(f"{text!r} is not a frame count such as 200000, 200k or 0.2M.")
-    return round(float(parts[1]) * {"": 1, "k": 10**3, "m": 10**6}[parts[2]])
-
-
 def main(paths: list[str]) -> None:
     if not OUT.value:
         raise UserError("Name a folder for the report with --out=DIR.")
@@ -45,9 +37,9 @@ def main(paths: list[str]) -> None:
         normalize=NORMALIZE.value,
         stand_ins=STAND_INS.value,
         scores=SCORES.value,
-        frames=_frames(FRAMES.value) if FRAMES.value else None,
+        frames=FRAMES.value,
         last=LAST.value,
-        frames_per_iteration=_frames(FRAMES_PER_ITERATION.value),
+        frames_per_iteration=FRAMES_PER_ITERATION.value,
         resamples=RESAMPLES.value,
     )
     page = api.write_report(comparison, OUT.value, figures=FIGURES.value)

@@ -1,5 +1,6 @@
 """A run as the analysis sees it, and the notes that say what happened to one."""
 
+import collections
 import dataclasses
 import enum
 from collections.abc import Mapping, Sequence
@@ -45,7 +46,8 @@ class Run:
 
 class Topic(enum.StrEnum):
     MISSING = "Missing"
-    UNFINISHED = "Unfinished or failed, and left out"
+    SHORT = "Short of the frame count, and left out"
+    COUNTED = "Unfinished or failed, but counted"
     NO_SCORE = "No score"
     TWICE = "Given twice, and counted once"
     FRAMES = "Compared early"
@@ -61,13 +63,15 @@ class Note(NamedTuple):
 
 
 def mark_short_runs(runs: Sequence[Run]) -> list[Run]:
-    """Imported curves have no state, so one that ends before its agent's longest is unfinished."""
-    longest: dict[str, int] = {}
+    """Imported curves have no state, so one is unfinished if it is shorter than another of its
+    agent's, and than another on its game."""
+    by_agent, by_game = collections.Counter[str](), collections.Counter[str]()
     for run in runs:
-        longest[run.agent] = max(longest.get(run.agent, 0), run.last_frame)
+        by_agent[run.agent] = max(by_agent[run.agent], run.last_frame)
+        by_game[run.game] = max(by_game[run.game], run.last_frame)
     return [
         dataclasses.replace(run, state=State.UNFINISHED)
-        if run.last_frame < longest[run.agent]
+        if run.last_frame < min(by_agent[run.agent], by_game[run.game])
         else run
         for run in runs
     ]

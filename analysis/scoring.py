@@ -32,13 +32,12 @@ def common_frames(runs: Sequence[Run], notes: list[Note]) -> int | None:
         if furthest > max(shared):
             text = f"{shortest} ends at {frames_text(shortest.last_frame)}"
             notes.append(Note(Topic.FRAMES, f"{text}, though others reach {frames_text(furthest)}"))
-        for agent in sorted(logged.keys() - finished):
-            notes.append(Note(Topic.FRAMES, f"no run of {agent} has finished"))
         return max(shared)
     spans = "; ".join(f"{agent}: {_span(frames)}" for agent, frames in logged.items())
     raise UserError(
         f"These runs have no frame count in common ({spans}). Narrow them with --agents or "
-        "--envs. Dopamine's shipped scores are at 199M frames only: for less, give its curves."
+        "--envs. Dopamine's shipped scores are at 199M frames only. For less, give its curves. "
+        "A CSV file with no frames or iteration column is compared as it is."
     )
 
 
@@ -56,9 +55,7 @@ def score(
         window = run.scores
         if run.frames is not None:
             if frames is None or run.last_frame < frames:
-                why = f"failed: {run.error.rstrip('.')}" if run.error else run.state
-                text = f"{run} has {frames_text(run.last_frame)} ({why})"
-                notes.append(Note(Topic.UNFINISHED, text))
+                notes.append(Note(Topic.SHORT, _how_far(run)))
                 continue
             end = int(np.searchsorted(run.frames, frames)) + 1
             if run.frames[end - 1] != frames:
@@ -76,6 +73,8 @@ def score(
         if usable.size < last:
             text = f"{run} counts only {usable.size} of its last {last} iterations"
             notes.append(Note(Topic.NO_SCORE, text))
+        if run.state != State.FINISHED:
+            notes.append(Note(Topic.COUNTED, _how_far(run)))
         scores[run] = math.fsum(usable) / usable.size
     if len(window_starts) > 1:
         text = "iterations differ in length, so the scores average over different spans"
@@ -83,8 +82,13 @@ def score(
     return scores
 
 
+def _how_far(run: Run) -> str:
+    why = f"failed: {run.error.rstrip('.')}" if run.error else run.state
+    return f"{run} has {frames_text(run.last_frame)} ({why})"
+
+
 def note_missing(runs: Sequence[Run], notes: list[Note]) -> None:
-    """Names each cell of agent and game that has fewer runs than its like.
+    """Names each cell of agent and game that lacks a run which its peers have.
 
     Run folders are held against each other. An imported agent is held against itself.
     """
@@ -93,16 +97,19 @@ def note_missing(runs: Sequence[Run], notes: list[Note]) -> None:
         seeds[run.agent].setdefault(run.game, set()).add(run.seed)
     ours = {run.agent for run in runs if run.origin == Origin.FOLDER}
     all_games = sorted({run.game for run in runs})
-    fullest_of = {agent: max(cells.values(), key=len) for agent, cells in seeds.items()}
     for agent, cells in seeds.items():
         if absent := [game for game in all_games if game not in cells]:
             notes.append(Note(Topic.MISSING, f"{agent} has no run on {', '.join(absent)}"))
-        peers = [agent, *sorted(ours)] if agent in ours else [agent]
-        fullest = max((fullest_of[peer] for peer in peers), key=len)
+        peers = [
+            cell for peer in (ours if agent in ours else [agent]) for cell in seeds[peer].values()
+        ]
+        expected, most = set[str]().union(*peers), max(map(len, peers))
+        # Where no seed recurs, as with random ones, only the counts can be compared.
+        seeds_recur = len(expected) < sum(map(len, peers))
         for game, present in sorted(cells.items()):
-            if present < fullest:
-                text = f"{agent} on {game}, seed {', '.join(sorted(fullest - present))}"
+            if seeds_recur and present != expected:
+                text = f"{agent} on {game}, seed {', '.join(sorted(expected - present))}"
                 notes.append(Note(Topic.MISSING, text))
-            elif len(present) < len(fullest):
-                text = f"{agent} on {game} has {len(present)} of {len(fullest)} runs"
+            elif len(present) < most:
+                text = f"{agent} on {game} has {len(present)} of {most} runs"
                 notes.append(Note(Topic.MISSING, text))

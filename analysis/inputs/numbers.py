@@ -26,6 +26,15 @@ def parse(text: str, decimal_mark: str) -> float | None:
     return float(re.sub(rf"[^-+\w{decimal_mark}]", "", text).replace(",", "."))
 
 
+def parse_count(text: str, decimal_mark: str = ".") -> int | None:
+    """A whole number up to 10¹², which may be written as 200k or 0.2M."""
+    unit = {"k": 10**3, "m": 10**6}.get(text[-1:].lower(), 1)
+    value = parse(text[:-1].strip() if unit > 1 else text, decimal_mark)
+    if value is None or not 0 <= (value := round(value * unit, 3)) <= 10**12 or value % 1:
+        return None
+    return int(value)
+
+
 def decimal_mark(cells: Iterable[str], delimiter: str) -> str:
     """The mark of the first number that allows only one. Raises a ValueError if that matters
     and no number settles it."""

@@ -1,7 +1,6 @@
 """CSV files of scores: long, with a row per score, or wide, with a column per agent."""
 
 import collections
-import math
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
@@ -14,9 +13,16 @@ from analysis.runs import Note, Origin, Run, Topic
 from harness import games
 from harness.errors import UserError
 
-_SUMMARY = re.compile(r"\W*(mean|median|average|iqm|total|sum|best|wins)\b", re.IGNORECASE)
+_SUMMARY = re.compile(
+    r"(^|[\s#(])(mean|median|average|avg|iqm|overall|total|sum|best|wins|std|sd|stderr)(?![\w-])",
+    re.IGNORECASE,
+)
+_NOT_AN_AGENT = re.compile(
+    r"^\W*(no|id|index|rank|unnamed.*)?\W*$|(\b|_)(std|stdev|sd|stderr|sem|ci)\b|^±", re.IGNORECASE
+)
+_STEPS = re.compile(r"(agent|env|global|total|training|time)?steps?")
 
-Key = tuple[str, str, str]  # Agent, game and seed.
+Key = tuple[str, str, str, str]  # Agent, game, seed and protocol.
 
 
 def read(path: Path, frames_per_iteration: int, notes: list[Note]) -> list[Run]:
@@ -34,7 +40,7 @@ def read(path: Path, frames_per_iteration: int, notes: list[Note]) -> list[Run]:
         curves[key][frames] = score
     if not curves:
         raise UserError(f"{path} has a header but no scores.")
-    _refuse_near_twins(path, (agent for agent, _, _ in curves))
+    _refuse_near_twins(path, (agent for agent, *_ in curves))
     if "iteration" in sheet.roles and "frames" not in sheet.roles:
         rule = f"iteration i is taken to end at (i + 1) × {frames_per_iteration:,} frames"
         notes.append(Note(Topic.INPUT, f"in {path.name}, {rule}"))
@@ -44,7 +50,8 @@ def read(path: Path, frames_per_iteration: int, notes: list[Note]) -> list[Run]:
         points = sorted(curve.items())
         times = None if None in curve else np.array([frames for frames, _ in points], np.int64)
         scores = np.array([score for _, score in points])
-        runs.append(Run(*key, Origin.CSV, str(path), "not stated", scores, times))
+        agent, game, seed, protocol = key
+        runs.append(Run(agent, game, seed, Origin.CSV, str(path), protocol, scores, times))
         if key in repeated:
             notes.append(Note(Topic.TWICE, f"{runs[-1]} ({path.name}, line {repeated[key]})"))
     return runs
@@ -54,7 +61,7 @@ def _points(
     path: Path, sheet: sheets.Sheet, frames_per_iteration: int, notes: list[Note]
 ) -> Iterator[tuple[int, Key, int | None, float]]:
     roles, columns = sheet.roles, _score_columns(path, sheet, notes)
-    rows = [row for row in sheet.rows if not _is_remark(path, row, roles["game"], notes)]
+    rows = [row for row in sheet.rows if not _is_remark(path, row, roles, notes)]
     try:
         cells = (cells[column] for _, cells in rows for column in columns.values())
         mark = numbers.decimal_mark(cells, sheet.delimiter)
@@ -74,6 +81,7 @@ def _points(
             frames = _count(named["frames"], mark, place)
         elif "iteration" in named:
             frames = (_count(named["iteration"], mark, place) + 1) * frames_per_iteration
+            frames = _count(str(frames), mark, place)  # Keeps the product within the limit.
         seed = re.sub(r"^0*(\d+)([.,]0+)?$", r"\1", named.get("seed", ""))
         for agent, column in columns.items():
             if (score := numbers.parse(row[column], mark)) is None:
@@ -81,36 +89,61 @@ def _points(
                     f"{place}: {row[column][:40]!r} is not a raw score with {mark!r} as its "
                     "decimal mark."
                 )
-            key = (named.get("agent", agent), named["game"], seed)
+            key = (
+                named.get("agent", agent),
+                named["game"],
+                seed,
+                named.get("protocol", "not stated"),
+            )
             yield line, key, frames, score
 
 
 def _score_columns(path: Path, sheet: sheets.Sheet, notes: list[Note]) -> dict[str, int]:
     """The columns of scores, by the agent that they belong to unless a row names its own."""
-    if "score" in sheet.roles:
-        if sheet.others and "agent" not in sheet.roles:
+    roles, others = sheet.roles, sheet.others
+    steps = [name for name in others if _STEPS.fullmatch(games.letters(name))]
+    if steps and not roles.keys() & {"frames", "iteration"}:
+        raise UserError(f"{path}: {steps[0]} could count steps or frames. Give a frames column.")
+    if "score" in roles:
+        if others and "agent" not in roles:
             raise UserError(f"{path} has a score column but no agent column.")
-        return {path.stem: sheet.roles["score"]}
-    if "agent" in sheet.roles or not sheet.others:
+        columns = {path.stem: roles["score"]}
+    elif "agent" in roles or not others:
         raise UserError(f"{path} has no score column.")
+    else:
+        columns = {k: v for k, v in _agent_columns(path, sheet).items() if k not in steps}
+    if unread := [name for name, column in others.items() if column not in columns.values()]:
+        notes.append(Note(Topic.INPUT, f"columns of {path.name} not read: {', '.join(unread)}"))
+    return columns
+
+
+def _agent_columns(path: Path, sheet: sheets.Sheet) -> dict[str, int]:
+    if 2 * sum(games.find(name) is not None for name in sheet.others) > len(sheet.others):
+        raise UserError(f"{path} has its games in columns. Transpose it, to a row per game.")
     named = {*sheet.roles.values(), *sheet.others.values()}
     for line, cells in sheet.rows:
         if any(cell and column not in named for column, cell in enumerate(cells[1:], start=1)):
             raise UserError(f"{path}, line {line}: a value stands in a column with no name.")
-    columns = {}
+    columns, texts = {}, []
     for name, column in sheet.others.items():
-        if any(re.match(r"\W*\d", cells[column]) for _, cells in sheet.rows):
+        if not any(re.match(r"\W*\d", cells[column]) for _, cells in sheet.rows):
+            texts += [name] * all(cells[column] for _, cells in sheet.rows)
+        elif not _NOT_AN_AGENT.search(name):
             columns[name] = column
-        else:
-            notes.append(Note(Topic.INPUT, f"the column {name} of {path.name} holds no scores"))
+    if texts and len(columns) == 1 and "seed" in sheet.roles:
+        raise UserError(
+            f"{path}: cannot tell whether {texts[0]} names the agents, or {next(iter(columns))} "
+            "is one. In a long file, call those columns agent and score."
+        )
     return columns
 
 
-def _is_remark(path: Path, row: sheets.Row, game_column: int, notes: list[Note]) -> bool:
+def _is_remark(path: Path, row: sheets.Row, roles: dict[str, int], notes: list[Note]) -> bool:
     """A summary row such as "Median", or a line of text under the table."""
     line, cells = row
     is_text = not any(cells[1:]) and not games.find(cells[0])
-    if is_text or _SUMMARY.match(cells[game_column]) or _SUMMARY.fullmatch(cells[0]):
+    keys = [cells[roles[role]] for role in ("game", "seed") if role in roles]
+    if is_text or any(map(_SUMMARY.search, keys)) or _SUMMARY.fullmatch(cells[0]):
         title = next(filter(None, cells))[:40]
         notes.append(Note(Topic.INPUT, f"{path.name}, line {line} ({title}) is not read as scores"))
         return True
@@ -118,10 +151,9 @@ def _is_remark(path: Path, row: sheets.Row, game_column: int, notes: list[Note])
 
 
 def _count(text: str, mark: str, place: str) -> int:
-    value = numbers.parse(text, mark)
-    if value is None or not math.isfinite(value) or value % 1 or not 0 <= value <= 10**12:
+    if (count := numbers.parse_count(text, mark)) is None:
         raise UserError(f"{place}: {text[:40]!r} is not a count of iterations or frames.")
-    return int(value)
+    return count
 
 
 def _refuse_near_twins(path: Path, agents: Iterable[str]) -> None:

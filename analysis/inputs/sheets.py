@@ -15,11 +15,12 @@ MAX_TITLE_LINES = 50
 
 _SYNONYMS = {
     "game": ("game", "games", "gamename", "env", "envid", "envname", "environment", "task"),
-    "agent": ("agent", "algorithm", "algo", "method"),
+    "agent": ("agent", "algorithm", "algo", "method", "model"),
     "seed": ("seed", "run"),
-    "score": ("score", "return", "value"),
+    "score": ("score", "return", "reward", "value", "meanscore", "meanreturn", "meanreward"),
     "iteration": ("iteration",),
-    "frames": ("frames",),
+    "frames": ("frames", "frame"),
+    "protocol": ("protocol",),
 }
 _ROLES = {word: role for role, words in _SYNONYMS.items() for word in words}
 
@@ -79,16 +80,23 @@ def _rows(text: str, delimiter: str) -> Iterator[Row]:
 
 def _find_header(path: Path, text: str) -> tuple[str, int, list[str]]:
     candidates = [
-        (delimiter, line, cells)
+        (delimiter, line, cells, below)
         for delimiter in ",;\t|"
-        for line, cells in itertools.islice(_rows(text, delimiter), MAX_TITLE_LINES)
+        for (line, cells), (_, below) in itertools.pairwise(
+            [*itertools.islice(_rows(text, delimiter), MAX_TITLE_LINES), (0, [])]
+        )
         if len(cells) > 1
     ]
-    named = [c for c in candidates if any(_ROLES.get(letters(cell)) == "game" for cell in c[2])]
+    # A title may mention games too, but then the header follows it.
+    named = [c for c in candidates if _names_game(c[2]) and not _names_game(c[3])]
     # A paper's table often leaves the corner above its games empty.
     if found := named or [c for c in candidates if not c[2][0]]:
-        return min(found, key=lambda candidate: (-len(candidate[2]), candidate[1]))
+        return min(found, key=lambda candidate: (-len(candidate[2]), candidate[1]))[:3]
     raise UserError(
         f"{path} has no header with a game column. Expected the columns agent, game, seed and "
-        "score, or game and one column per agent."
+        "score, or a row per game and a column per agent."
     )
+
+
+def _names_game(cells: list[str]) -> bool:
+    return any(_ROLES.get(letters(cell)) == "game" for cell in cells)

@@ -164,6 +164,8 @@ KINDS = (
 
 def _scope(comparison: Comparison) -> str:
     frames = f", {frames_text(comparison.frames)}" if comparison.frames else ""
+    if frames and any(run.frames is None for run in comparison.scored):
+        frames += " where stated"
     return count_text(len(comparison.games), "game") + frames
 
 

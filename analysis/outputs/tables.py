@@ -149,6 +149,8 @@ def _formatter(comparison: Comparison) -> Callable[[float], str]:
 def _raw(value: float) -> str:
     if math.isnan(value):
         return NO_VALUE
+    if 0 < abs(value) < 0.1:
+        return f"{value:.3g}"
     return f"{value:z,.0f}" if abs(value) >= 1000 else f"{value:z.{1 if abs(value) >= 10 else 2}f}"
 
 

@@ -117,11 +117,11 @@ def test_one_seed_gives_no_interval_and_says_why(tmp_path):
     ("options", "frames", "expected"),
     [
         ({}, 4, {"long": 4, "short": 20}),
-        ({"frames": 2_000_000}, 2, {"long": 2, "short": 10}),
+        ({"frames": "2M"}, 2, {"long": 2, "short": 10}),
         ({"frames": 5_000_000}, 5, {"long": 5}),
         ({"last": 2}, 4, {"long": 3.5, "short": 15}),
         ({"scores": "eval"}, 4, {"long": 104, "short": 120}),
-        ({"agents": ["LONG"]}, 6, {"long": 6}),
+        ({"agents": "LONG"}, 6, {"long": 6}),
     ],
 )
 def test_agents_are_compared_at_one_frame_count(options, frames, expected, tmp_path):
@@ -138,9 +138,15 @@ def test_a_suite_under_way_is_compared_where_all_its_runs_have_been(tmp_path):
     comparison = api.compare(tmp_path)
     assert comparison.scores.score.tolist() == [2, 5]
     assert notes_on(comparison, "Compared early") == [
-        "a on Pong, seed 1 ends at 2M frames, though others reach 3M frames",
-        "no run of a has finished",
+        "a on Pong, seed 1 ends at 2M frames, though others reach 3M frames"
     ]
+    assert len(notes_on(comparison, "Unfinished or failed, but counted")) == 2
+
+
+def test_cells_of_equal_size_can_still_lack_seeds(tmp_path):
+    for game, seed in [("Pong", 0), ("Pong", 1), ("Qbert", 0), ("Qbert", 2)]:
+        write_run(tmp_path, "a", game, seed, [1])
+    assert notes_on(api.compare(tmp_path), "Missing") == ["a on Pong, seed 2", "a on Qbert, seed 1"]
 
 
 def test_normalisations(tmp_path):

@@ -75,9 +75,7 @@ def test_curve_files_hold_runs_one_after_another(tmp_path):
         ["MsPacman", 2],
         ["MsPacman", 4],
     ]
-    assert notes_on(comparison, "Unfinished") == [
-        "DQN on MsPacman, seed 2 has 1M frames (unfinished)"
-    ]
+    assert notes_on(comparison, "Short") == ["DQN on MsPacman, seed 2 has 1M frames (unfinished)"]
     with pytest.raises(UserError, match="from training"):
         api.compare(tmp_path, scores="eval")
     (tmp_path / "mspacman.json").write_text(json.dumps(curve)[:-9])

@@ -32,6 +32,10 @@ def compare(tmp_path, text, **options):
         "Score,GAME,Algorithm,Note\n3402.5,ms_pacman,DQN,x\n-16.25,ALE/Pong-v5,DQN",
         ",agent,game,seed,score\n0,DQN,MsPacman,0.0,3402.5\n1,DQN,Pong,0.0,-16.25",
         LONG + LONG,
+        LONG + "DQN,Pong,mean,1\nDQN,Pong,std,2\nDQN,Normalized mean,0,3\nDQN,Avg.,0,4",
+        "Results per agent, game, seed\n" + WIDE,
+        "#,game,Avg. Human,DQN,DQN std\n1,MsPacman,1,3402.5,3\n2,Pong,2,-16.25,4",
+        "Model,Environment,Seed,Mean Reward\nDQN,MsPacman,1,3402.5\nDQN,Pong,2,-16.25",
         "game,DQN,Remark\nMsPacman,3402.5,see page 2\nPong,-16.25,",
         ',Random,Human,DQN\nMs. Pac-Man,307.3,6951.6,"3,402.5"\nPONG,-20.7,14.6,−16.25\nIQM,,,2',
         "Game;DQN\nMs Pacman;3.402,5 ± 12,0\nPong;-16,25 (0,3)",
@@ -59,6 +63,9 @@ def test_files_as_people_save_them(text, tmp_path):
         (LONG + "dqn,Qbert,0,1", "differ only in letter case"),
         (LONG + ",Qbert,0,1", "line 4: the agent is empty"),
         ("game,iteration,DQN\nPong,1.5,2", "'1.5' is not a count"),
+        (",Pong,Qbert\nDQN,1,2", "Transpose it"),
+        ("agent,game,step,score\nDQN,Pong,5,2", "step could count steps or frames"),
+        ("Learner,game,seed,Result\nA,Pong,0,1\nB,Pong,1,2", "whether Learner names the agents"),
         (LONG.encode("utf-16"), "not UTF-8"),
     ],
 )
@@ -71,7 +78,19 @@ def test_iterations_make_curves(tmp_path):
     text = "agent,game,seed,iteration,score\na,Pong,0,1,5\na,Pong,0,0,3\na,Pong,1,0,4"
     comparison = compare(tmp_path, text, frames_per_iteration=1000)
     assert comparison.curves[["frames", "score"]].values.tolist() == [[1000, 3], [2000, 5]]
-    assert notes_on(comparison, "Unfinished") == ["a on Pong, seed 1 has 1,000 frames (unfinished)"]
+    assert notes_on(comparison, "Short") == ["a on Pong, seed 1 has 1,000 frames (unfinished)"]
+
+
+def test_a_game_with_a_shorter_budget_is_not_unfinished(tmp_path):
+    comparison = compare(tmp_path, "game,frames,a\nPong,1M,1\nQbert,1M,2\nQbert,2M,3")
+    assert (comparison.frames, comparison.games) == (1_000_000, ["Pong", "Qbert"])
+
+
+def test_protocols_are_kept_apart_and_unread_columns_named(tmp_path):
+    text = "agent,game,seed,protocol,lr,score\na,Pong,0,sticky,1,1\na,Pong,1,noop,1,2"
+    comparison = compare(tmp_path, text)
+    assert comparison.protocols == {"a (sticky)": "sticky", "a (noop)": "noop"}
+    assert notes_on(comparison, "Inputs") == ["columns of scores.csv not read: lr"]
 
 
 def test_blanks_and_unknown_games_are_named(tmp_path):

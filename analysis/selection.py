@@ -1,0 +1,49 @@
+"""Narrowing the runs that were read to those that are to be compared."""
+
+import math
+import re
+import statistics
+from collections.abc import Sequence
+
+from analysis import identity
+from analysis.runs import Note, Origin, Run, Topic, count_text
+from harness import games
+from harness.errors import UserError
+
+_REFERENCE = re.compile(r"(avg|average)?(random|human)(play|agent|policy|score)?")
+
+
+def of_dopamine(runs: Sequence[Run]) -> list[Run]:
+    return identity.with_standard_games([run for run in runs if run.origin == Origin.DOPAMINE])
+
+
+def without_references(runs: list[Run], notes: list[Note]) -> tuple[list[Run], dict[str, float]]:
+    """Papers print Random and Human beside their agents. Returns the agents, and Random's means."""
+    agents, random_scores = [], dict[str, list[float]]()
+    for run in runs:
+        reference = _REFERENCE.fullmatch(games.letters(run.agent))
+        if run.origin != Origin.CSV or not reference:
+            agents.append(run)
+            continue
+        notes.append(Note(Topic.INPUT, f"{run.agent} is a reference, and is not shown as an agent"))
+        if reference[2] == "random" and math.isfinite(run.scores[-1]):
+            random_scores.setdefault(run.game, []).append(run.scores[-1])
+    return agents, {game: statistics.fmean(values) for game, values in random_scores.items()}
+
+
+def on_games(runs: list[Run], envs: Sequence[str]) -> list[Run]:
+    """Without a choice, Dopamine's agents are narrowed to the games of the user's own."""
+    known = sorted({run.game for run in runs})
+    spelt = (game.name if (game := games.find(name)) else name for name in envs)
+    chosen = {identity.match(name, known, "environment") for name in spelt}
+    chosen = chosen or {run.game for run in runs if run.origin != Origin.DOPAMINE} or set(known)
+    narrowed = [run for run in runs if run.game in chosen]
+    if not envs and (lost := len({r.agent for r in runs} - {r.agent for r in narrowed})):
+        raise UserError(f"Dopamine's {count_text(lost, 'agent')} played none of these games.")
+    return narrowed
+
+
+def of_agents(runs: list[Run], agents: Sequence[str]) -> list[Run]:
+    known = list(dict.fromkeys(run.agent for run in runs))
+    order = {identity.match(name, known, "agent"): i for i, name in enumerate(agents or known)}
+    return sorted((run for run in runs if run.agent in order), key=lambda run: order[run.agent])
