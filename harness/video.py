@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import os
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
@@ -26,6 +27,9 @@ def check_path(path: Path) -> None:
 
 
 def write(path: Path, pictures: Iterator[np.ndarray], pictures_per_second: float) -> None:
+    # Gymnasium draws with pygame, which would look for a screen and a sound card each time.
+    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     try:
         first = next(pictures)
     except gymnasium.error.DependencyNotInstalled as error:
