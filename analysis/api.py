@@ -48,10 +48,11 @@ def compare(
     runs = input_paths.read(
         [Path(p).expanduser() for p in paths], scores, frames_per_iteration, notes
     )
+    runs = identity.with_standard_games(runs)
     if dopamine:
         with_curves = {(run.agent, run.game) for run in selection.of_dopamine(runs)}
         runs += [r for r in dopamine_inputs.final_scores() if (r.agent, r.game) not in with_curves]
-    runs, random_scores = selection.without_references(identity.with_standard_games(runs), notes)
+    runs, random_scores = selection.without_references(runs, notes)
     runs = identity.with_distinct_agents(selection.on_games(runs, envs), notes)
     runs = identity.without_duplicates(selection.of_agents(runs, agents), notes)
     if scores == "eval" and selection.of_dopamine(runs):

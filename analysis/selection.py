@@ -14,7 +14,7 @@ _REFERENCE = re.compile(r"(avg|average)?(random|human)(play|agent|policy|score)?
 
 
 def of_dopamine(runs: Sequence[Run]) -> list[Run]:
-    return identity.with_standard_games([run for run in runs if run.origin == Origin.DOPAMINE])
+    return [run for run in runs if run.origin == Origin.DOPAMINE]
 
 
 def without_references(runs: list[Run], notes: list[Note]) -> tuple[list[Run], dict[str, float]]:
