@@ -41,7 +41,10 @@ def with_distinct_agents(runs: Sequence[Run], notes: list[Note]) -> list[Run]:
         by_label[run.agent].append(run)
 
     result = []
-    for label, own in by_label.items():
+    for label, given in by_label.items():
+        # A run that has not begun has no settings to differ in.
+        result += [run for run in given if run.state == State.NOT_BEGUN]
+        own = [run for run in given if run.state != State.NOT_BEGUN]
         origins = {run.origin for run in own}
         names = []
         for origin in sorted(origins):

@@ -19,6 +19,7 @@ class State(enum.StrEnum):
     FINISHED = "finished"
     UNFINISHED = "unfinished"
     FAILED = "failed"
+    NOT_BEGUN = "planned, but not begun"
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -75,10 +76,6 @@ def mark_short_runs(runs: Sequence[Run]) -> list[Run]:
         else run
         for run in runs
     ]
-
-
-def count_text(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def frames_text(frames: int) -> str:

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from analysis.runs import Note, Origin, Run, State, Topic, count_text, frames_text
+from analysis.runs import Note, Origin, Run, State, Topic, frames_text
+from harness.console import count_text
 from harness.errors import UserError
 
 
@@ -53,6 +54,9 @@ def score(
     scores, window_starts = {}, set()
     for run in runs:
         window = run.scores
+        if run.state == State.NOT_BEGUN:
+            notes.append(Note(Topic.MISSING, f"{run} ({run.state})"))
+            continue
         if run.frames is not None:
             if frames is None or run.last_frame < frames:
                 notes.append(Note(Topic.SHORT, _how_far(run)))

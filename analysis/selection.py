@@ -6,8 +6,9 @@ import statistics
 from collections.abc import Sequence
 
 from analysis import identity
-from analysis.runs import Note, Origin, Run, Topic, count_text
+from analysis.runs import Note, Origin, Run, Topic
 from harness import games
+from harness.console import count_text
 from harness.errors import UserError
 
 _REFERENCE = re.compile(r"(avg|average)?(random|human)(play|agent|policy|score)?")

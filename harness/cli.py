@@ -25,10 +25,10 @@ def run(command: Callable[[list[str]], None]) -> None:
 
     def main(argv: list[str]) -> int:
         logging.getLogger().setLevel(logging.WARNING)  # absl would show every library's notes.
-        logger = logging.getLogger("harness")
-        logger.setLevel(logging.INFO)
-        logger.addHandler(_Stderr())
-        logger.propagate = False
+        for logger in map(logging.getLogger, ("harness", "runners")):
+            logger.setLevel(logging.INFO)
+            logger.addHandler(_Stderr())
+            logger.propagate = False
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")  # As on stderr.
         try:

@@ -3,9 +3,11 @@
 import ctypes
 import dataclasses
 import functools
+import gc
 import logging
 import os
 import platform
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -15,8 +17,6 @@ from jax.experimental.buffer_callback import buffer_callback
 
 from harness import machine
 from harness.errors import SettingError, UserError
-
-WORKING_MEMORY = 2**30  # Beside the state: programs, activations and emulators.
 
 logger = logging.getLogger(__name__)
 
@@ -88,10 +88,21 @@ def _keep_freed_memory() -> None:
             ctypes.CDLL(None).mallopt(option, value)
 
 
+def release_freed_memory() -> None:
+    """Between runs, so that the next one does not find the last one's replay in its way."""
+    gc.collect()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
+def current() -> jax.Device:
+    return jax.config.values["jax_default_device"] or jax.local_devices()[0]
+
+
 def require_memory(replay_bytes: int, other_bytes: int) -> None:
-    stats = jax.local_devices()[0].memory_stats()
+    stats = current().memory_stats()
     free = stats["bytes_limit"] - stats["bytes_in_use"] if stats else machine.available_memory()
-    if (needed := replay_bytes + other_bytes + WORKING_MEMORY) > free:
+    if (needed := replay_bytes + other_bytes + machine.WORKING_MEMORY) > free:
         more = (
             "Raise XLA_CLIENT_MEM_FRACTION, JAX's share of the GPU" if stats else "Free some memory"
         )
@@ -103,13 +114,12 @@ def require_memory(replay_bytes: int, other_bytes: int) -> None:
         )
 
 
-def allocate_frames(frames: jax.Array) -> jax.Array:
-    """Room for the replay, whose rows are never used before they are written.
+def frame_allocator(frames: jax.Array) -> Callable[[], jax.Array]:
+    """Makes room for the replay, whose rows are never used before they are written.
 
     Zeroing gigabytes takes a CPU seconds, so pixels there are left as they come: a callback
     that writes nothing returns its buffer untouched. Floats are zeroed, lest one be a NaN.
     """
     if jax.default_backend() == "cpu" and frames.dtype == jnp.uint8:
-        untouched = buffer_callback(lambda context, out: None, frames)
-        return jax.jit(untouched)()
-    return jnp.zeros(frames.shape, frames.dtype)
+        return jax.jit(buffer_callback(lambda context, out: None, frames))
+    return lambda: jnp.zeros(frames.shape, frames.dtype)

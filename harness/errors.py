@@ -24,6 +24,10 @@ class RunFailedError(UserError):
     exit_code = 1
 
 
+class RunDivergedError(RunFailedError):
+    """A number is no longer finite. Trying until it is would pick the lucky runs."""
+
+
 class RunStoppedError(UserError):
     """A signal ended the run after it had saved."""
 

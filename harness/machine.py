@@ -7,6 +7,8 @@ from pathlib import Path
 
 import psutil
 
+WORKING_MEMORY = 2**30  # Beside a run's state: programs, activations and emulators.
+
 
 def available_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -15,6 +17,10 @@ def available_cores() -> int:
 def available_memory() -> int:
     """Free bytes, within the limit of a container or Slurm job if there is one."""
     return min([psutil.virtual_memory().available, *_cgroup_limits()])
+
+
+def total_memory() -> int:
+    return min([psutil.virtual_memory().total, *_cgroup_limits()])
 
 
 def _cgroup_limits() -> list[int]:

@@ -5,10 +5,12 @@ from pathlib import Path
 import numpy as np
 
 from analysis.runs import Origin, Run, State
-from harness.storage import logs, record
+from harness.storage import logs, record, ticket
 
 
 def read(folder: Path, phase: str) -> Run:
+    if (folder / ticket.FILE_NAME).exists() and not (folder / record.FILE_NAME).exists():
+        return _not_begun(folder)
     saved, rows = record.read(folder), logs.read_metrics(folder)
     settings = record.fixed_settings(saved.settings)
     for key in ("Runner.seed", "Environment.name"):
@@ -30,6 +32,21 @@ def read(folder: Path, phase: str) -> Run:
         error=saved.error,
         settings=settings,
         has_own_step_limit=step_limit == str(saved.own_step_limit),
+    )
+
+
+def _not_begun(folder: Path) -> Run:
+    planned = ticket.read(folder)
+    return Run(
+        agent=planned.label,
+        game=planned.environment,
+        seed=str(planned.seed),
+        origin=Origin.FOLDER,
+        source=str(folder),
+        protocol="",
+        scores=np.zeros(0),
+        frames=np.zeros(0, np.int64),
+        state=State.NOT_BEGUN,
     )
 
 

@@ -1,7 +1,6 @@
 """Finding out what each path holds, and reading it."""
 
-import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from analysis.inputs import dopamine, folders, score_files
@@ -21,7 +20,9 @@ def read(
     for path in paths:
         if not path.exists():
             raise UserError(f"There is no file or folder {path}.")
-        found = list(_walk(path)) if path.is_dir() else [path]
+        found = [path]
+        if path.is_dir():
+            found = [x for x in folder.walk(path) if x.is_dir() or dopamine.is_curve_file(x)]
         if not found:
             raise UserError(
                 f"{path} holds no run folders and none of Dopamine's curves. Name CSV files of "
@@ -36,26 +37,6 @@ def read(
             except (UserError, OSError) as error:
                 notes.append(Note(Topic.MISSING, f"unreadable: {str(error).rstrip('.')}"))
     return runs + mark_short_runs(imported)
-
-
-def _walk(root: Path) -> Iterator[Path]:
-    """Run folders and Dopamine's files, at any depth."""
-
-    def fail(error: OSError) -> None:
-        raise error  # A folder that cannot be listed may hold runs.
-
-    visited = set()
-    for name, children, files in os.walk(root, onerror=fail, followlinks=True):
-        here = Path(name)
-        children.sort()
-        if (real := here.resolve()) in visited:
-            children.clear()
-        elif record.FILE_NAME in files or {folder.CONFIG, folder.METRICS} <= set(files):
-            children.clear()
-            yield here
-        else:
-            visited.add(real)
-            yield from filter(dopamine.is_curve_file, (here / file for file in sorted(files)))
 
 
 def _read_file(path: Path, frames_per_iteration: int, notes: list[Note]) -> list[Run]:

@@ -15,7 +15,8 @@ from analysis.outputs import style
 from analysis.outputs.markup import wrap
 from analysis.outputs.style import Looks
 from analysis.outputs.tables import METRIC_TITLES
-from analysis.runs import count_text, frames_text
+from analysis.runs import frames_text
+from harness.console import count_text
 
 MAX_IMPROVEMENT_PANELS = 24
 

@@ -9,9 +9,10 @@ from typing import NamedTuple
 import pandas as pd
 
 from analysis.comparison import Comparison
-from analysis.runs import Origin, count_text, frames_text
+from analysis.runs import Origin, frames_text
 from analysis.statistics import CONFIDENCE
 from harness import games
+from harness.console import count_text
 
 METRIC_TITLES = {
     "mean": "Mean",

@@ -31,6 +31,14 @@ class State(NamedTuple):
         assert self.replay is not None
         return self._replace(replay=self.replay._replace(frames=frames))
 
+    def with_counters_of(self, other: "State") -> "State":
+        assert self.learner is not None
+        assert other.learner is not None
+        return self._replace(
+            actor=self.actor._replace(steps=other.actor.steps),
+            learner=self.learner._replace(updates=other.learner.updates),
+        )
+
 
 @dataclasses.dataclass(frozen=True)
 class Agent:

@@ -1,6 +1,7 @@
 """Builds frozen dataclasses from bindings, and keeps track of what was read."""
 
 import dataclasses
+import functools
 import typing
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
@@ -16,6 +17,11 @@ Section = TypeVar("Section")
 SWITCH = "enabled"
 
 
+@functools.cache
+def _annotations(section: type) -> dict[str, Any]:
+    return typing.get_type_hints(section, include_extras=True)
+
+
 class Binder:
     """`sections` are the dataclasses that gin files may name. `switched` ones are off at first."""
 
@@ -28,17 +34,17 @@ class Binder:
         self.effective: dict[str, str] = {}  # Each setting that the run has, as gin text.
         self.defaults: dict[str, str] = {}
         self._read: set[str] = set()
-        self._bindings: dict[str, Binding] = {}
+        self.bindings: dict[str, Binding] = {}
         for binding in map(self._with_checked_name, bindings):
-            self._bindings.pop(binding.key, None)  # Keeps the order of the latest bindings.
-            self._bindings[binding.key] = binding
-        for binding in filter(self._is_for_user_code, self._bindings.values()):
+            self.bindings.pop(binding.key, None)  # Keeps the order of the latest bindings.
+            self.bindings[binding.key] = binding
+        for binding in filter(self._is_for_user_code, self.bindings.values()):
             value = self._expand(binding.value, binding.place)
             self.effective[binding.key] = values.to_gin(value)
             self.user_code.bind(binding, self._evaluate(value, binding.place, lazily=True))
 
     def build(self, section: type[Section], scope: str = "") -> Section:
-        annotations = typing.get_type_hints(section, include_extras=True)
+        annotations = _annotations(self._sections[section.__name__])
         arguments = {
             field.name: self._setting(
                 scope, section, field.name, annotations[field.name], field.default
@@ -51,20 +57,24 @@ class Binder:
         return self.build(section) if self._setting("", section, SWITCH, bool, False) else None
 
     def is_bound(self, key: str) -> bool:
-        return key in self._bindings
+        return key in self.bindings
 
     def with_place(self, error: SettingError) -> UserError:
         """The error, behind the place of the latest binding that it blames."""
-        places = [binding.place for key, binding in self._bindings.items() if key in error.names]
+        places = [binding.place for key, binding in self.bindings.items() if key in error.names]
         return UserError(f"{places[-1]}: {error}" if places else str(error))
 
-    def refuse_unread(self, *, in_user_code: bool) -> None:
-        for key, binding in self._bindings.items():
-            if not binding.must_be_read or self._is_for_user_code(binding) != in_user_code:
-                continue
-            if not (self.user_code.was_read(binding) if in_user_code else key in self._read):
-                reason = self._why_unread(binding)
-                raise UserError(f"{binding.place}: nothing in this run reads {key}{reason}.")
+    def unread(self, *, in_user_code: bool) -> list[Binding]:
+        return [
+            binding
+            for key, binding in self.bindings.items()
+            if binding.must_be_read and self._is_for_user_code(binding) == in_user_code
+            if not (self.user_code.was_read(binding) if in_user_code else key in self._read)
+        ]
+
+    def refusal(self, unread: Binding, scope: str) -> UserError:
+        reason = self._why_unread(unread)
+        return UserError(f"{unread.place}: nothing in this {scope} reads {unread.key}{reason}.")
 
     def _why_unread(self, binding: Binding) -> str:
         if not binding.field:
@@ -117,9 +127,9 @@ class Binder:
     def _lookup(self, scope: str, name: str, field: str) -> Binding | None:
         """As in gin, the binding in the innermost scope wins."""
         key = binding_key(scope, name, field)
-        if key in self._bindings:
+        if key in self.bindings:
             self._read.add(key)
-            return self._bindings[key]
+            return self.bindings[key]
         return self._lookup(scope.rpartition("/")[0], name, field) if scope else None
 
     def _expand(self, value: Any, place: str, within: tuple[str, ...] = ()) -> Any:
@@ -136,7 +146,7 @@ class Binder:
                 return self._expand(binding.value, binding.place, (*within, leaf.name))
             if user_code.is_constant(leaf.name):
                 return leaf
-            macros = [f"%{key}" for key, binding in self._bindings.items() if not binding.field]
+            macros = [f"%{key}" for key, binding in self.bindings.items() if not binding.field]
             hint = suggest(f"%{leaf.name}", macros)
             raise UserError(f"{place}: there is no macro %{leaf.name}.{hint}")
 
@@ -160,7 +170,7 @@ class Binder:
             scope, _, name = leaf.scoped_name.rpartition("/")
             if name not in self._sections:
                 return self.user_code.link(leaf) if lazily else self.user_code.evaluate(leaf, place)
-            if any(map(values.is_component, typing.get_type_hints(self._sections[name]).values())):
+            if any(map(values.is_component, _annotations(self._sections[name]).values())):
                 raise UserError(f"{place}: @{name} is a group of settings, not a value.")
             return self.build(self._sections[name], scope)
 

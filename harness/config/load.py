@@ -38,6 +38,13 @@ SECTIONS = (
 )
 SWITCHED = (Entropy, Munchausen)
 
+_FLAG_SETTINGS = {
+    "env": ("Environment", "name"),
+    "envs": ("Environment", "name"),
+    "seed": ("Runner", "seed"),
+    "label": ("Runner", "label"),
+}
+
 
 @dataclasses.dataclass(frozen=True)
 class Config:
@@ -63,10 +70,15 @@ class Config:
         return self._binder.defaults
 
     @property
+    def recipe(self) -> frozenset[tuple[str, str]]:
+        """The settings that shape the results, but for the seed and the environment's name."""
+        own = {(key, self.settings[key]) for key in ("Runner.seed", "Environment.name")}
+        return frozenset(fixed_settings(self.settings).items() - own)
+
+    @property
     def fingerprint(self) -> str:
         """Tells experiments apart. Defaults are left out, so new settings will not change it."""
-        chosen = fixed_settings(self.settings).items() - self.defaults.items()
-        chosen -= {(key, self.settings[key]) for key in ("Runner.seed", "Environment.name")}
+        chosen = self.recipe - self.defaults.items()
         return hashlib.sha256(repr(sorted(chosen)).encode()).hexdigest()[:8]
 
     @contextlib.contextmanager
@@ -75,13 +87,24 @@ class Config:
         with _active(self._binder):
             yield
 
-    def refuse_unread_user_bindings(self, last_chance: Callable[[], None]) -> None:
-        """Call this once the run is built. `last_chance` runs more of the user's code."""
-        try:
-            self._binder.refuse_unread(in_user_code=True)
-        except UserError:
+    @property
+    def bindings(self) -> list[Binding]:
+        """Those that no later one has overridden."""
+        return list(self._binder.bindings.values())
+
+    def unread(self) -> list[Binding]:
+        """The user's bindings of regrl's settings that this run has no use for."""
+        return self._binder.unread(in_user_code=False)
+
+    def unread_by_user_code(self, last_chance: Callable[[], None]) -> list[Binding]:
+        """`last_chance` runs more of the user's code."""
+        if self._binder.unread(in_user_code=True):
             last_chance()
-            self._binder.refuse_unread(in_user_code=True)
+        return self._binder.unread(in_user_code=True)
+
+    def refuse(self, unread: Sequence[Binding], scope: str = "run") -> None:
+        if unread:
+            raise self._binder.refusal(unread[0], scope)
 
 
 def load(
@@ -94,12 +117,23 @@ def load(
 ) -> Config:
     """Later files override earlier ones, bindings override files, and keywords override both."""
     by_file = [statements.read_file(str(name)) for name in gin_files]
-    read = [statement for file in by_file for statement in file]
-    read += [statement for text in gin_bindings for statement in statements.read_binding(text)]
-    flags = (("env", "Environment", "name", env), ("seed", "Runner", "seed", seed))
-    for flag, name, field, value in (*flags, ("label", "Runner", "label", label)):
-        if value is not None:
-            read.append(Binding("", name, field, value, f"--{flag}"))
+    bindings = [statement for text in gin_bindings for statement in statements.read_binding(text)]
+    config = assemble(by_file, [*bindings, *flag_bindings(env=env, seed=seed, label=label)])
+    config.refuse(config.unread())
+    return config
+
+
+def flag_bindings(**flags: str | int | None) -> list[Binding]:
+    return [
+        Binding("", *_FLAG_SETTINGS[flag], value, f"--{flag}")
+        for flag, value in flags.items()
+        if value is not None
+    ]
+
+
+def assemble(by_file: Sequence[Sequence[Statement]], overrides: Sequence[Statement]) -> Config:
+    """Leaves it to the caller to refuse bindings that nothing reads."""
+    read = [statement for file in (*by_file, overrides) for statement in file]
     _refuse_two_experiments(read)
 
     imports = [statement for statement in read if isinstance(statement, Import)]
@@ -111,7 +145,6 @@ def load(
         raise UserError("No agent is chosen. Start with an experiment: --gin_files=gin/m_iqn.gin.")
     with _active(binder):
         experiment = _build_experiment(binder)
-    binder.refuse_unread(in_user_code=False)
 
     label = experiment.runner.label or _default_label(by_file)
     resolved = {
@@ -174,7 +207,7 @@ def _is_saved_label(binding: Binding) -> bool:
     return binding.key == "Runner.label" and not binding.must_be_read
 
 
-def _default_label(by_file: list[list[Statement]]) -> str:
+def _default_label(by_file: Sequence[Sequence[Statement]]) -> str:
     """The stems of the files that choose the agent, then of those that switch on regularizers."""
     switches = {f"{section.__name__}.enabled" for section in SWITCHED}
     agents, regularizers = [], []

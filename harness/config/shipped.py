@@ -16,3 +16,4 @@ ADDITIONS = _files(
     "fast smoke envs/classic envs/minatar regularizers/entropy regularizers/munchausen"
 )
 FILES = EXPERIMENTS | ADDITIONS
+BY_STEM = {file.stem: file for file in sorted(FILES)}

@@ -68,15 +68,22 @@ def binding_key(scope: str, name: str, field: str) -> str:
     return (f"{scope}/" if scope else "") + name + (f".{field}" if field else "")
 
 
-def read_file(name: str) -> list[Statement]:
+def read_file(name: str, place: str = "--gin_files") -> list[Statement]:
     statements: list[Statement] = []
-    _read_file(name, "--gin_files", (), statements)
+    _read_file(name, place, (), statements)
     return statements
 
 
-def read_binding(text: str) -> list[Statement]:
+def read_saved(text: str) -> list[Statement]:
+    """The text of a run's `config.gin`."""
+    statements: list[Statement] = [Opened(Path(folder.CONFIG), (), is_saved_config=True)]
+    _read_text(text, folder.CONFIG, (), statements, must_be_read=False)
+    return statements
+
+
+def read_binding(text: str, place: str | None = None) -> list[Statement]:
     statements: list[Statement] = []
-    _read_text(text, f"--gin_bindings={text!r}", (), statements, must_be_read=True)
+    _read_text(text, place or f"--gin_bindings={text!r}", (), statements, must_be_read=True)
     return statements
 
 

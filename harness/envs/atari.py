@@ -14,6 +14,13 @@ from harness.envs.step import Spec, Step
 from harness.machine import available_cores
 from harness.ranges import Count, Fraction
 
+MOST_ACTIONS = 18
+
+
+def frames_spec(num_actions: int) -> Spec:
+    # ale-py does not draw the frame on which an episode ends.
+    return Spec((84, 84), np.dtype(np.uint8), num_actions, has_last_frame=False)
+
 
 @dataclasses.dataclass(frozen=True)
 class Atari:
@@ -43,9 +50,7 @@ class AtariEnv(HostEnv):
             reward_clipping=False,
         )
         self._pool = self._make(num_envs, num_threads=min(num_envs, available_cores()))
-        # ale-py does not draw the frame on which an episode ends.
-        num_actions = len(self._pool.ale.get_action_set())
-        self.spec = Spec((84, 84), np.dtype(np.uint8), num_actions, has_last_frame=False)
+        self.spec = frames_spec(len(self._pool.ale.get_action_set()))
 
     def _reset(self, mask: np.ndarray, new_seeds: list[int]) -> np.ndarray:
         options = None if mask.all() else {"reset_mask": mask}

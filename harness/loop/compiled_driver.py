@@ -14,13 +14,15 @@ from harness.envs.gymnax_env import GymnaxEnv, GymnaxState
 from harness.envs.step import Step
 from harness.loop.driver import SLICE_SECONDS, Driver, Trace
 from harness.loop.program import Program
+from harness.loop.seed_batch import Played, SeedBatch, for_many
 
 MAX_TICKS_PER_CALL = 4096
 
-Carry = tuple[State, GymnaxState, Trace]
-
 
 class CompiledDriver(Driver):
+    _env: GymnaxEnv
+    seed_batch: SeedBatch | None = None
+
     def __init__(self, agent: Agent, env: GymnaxEnv, shapes: State) -> None:
         self._agent, self._env = agent, env
         self._env_shapes, _ = jax.eval_shape(env.reset, env.keys(0))
@@ -30,6 +32,7 @@ class CompiledDriver(Driver):
         self._play = Program(
             self._run_ticks, shapes, self._env_shapes, np.int32(0), donate=(0, 1), replay=replay
         )
+        self._play_many = jax.jit(for_many(self._run_ticks))
 
     def begin(self, state: State, seed: int) -> State:
         state, self._env_state = self._begin(state, self._env.keys(seed))
@@ -44,12 +47,17 @@ class CompiledDriver(Driver):
                 break
             ticks = self._pace = ticks // 2
 
-        start = time.monotonic()
-        state, self._env_state, trace = self._play(state, self._env_state, np.int32(ticks))
-        trace = Trace(*(np.asarray(column)[:ticks] for column in trace))
-        fitting = int(ticks * SLICE_SECONDS / (time.monotonic() - start + 1e-6))
+        run, tick = (state, self._env_state), steps // copies
+        if self.seed_batch:
+            played, ticks, seconds = self.seed_batch.play(self._play_many, run, tick, ticks)
+        else:
+            start = time.monotonic()
+            played = jax.block_until_ready(self._play(*run, np.int32(ticks)))
+            seconds = time.monotonic() - start
+        fitting = int(ticks * SLICE_SECONDS / (seconds + 1e-6))
         self._pace = max(1, min(fitting, 2 * self._pace, MAX_TICKS_PER_CALL))
-        return state, trace
+        state, self._env_state, trace = played
+        return state, Trace(*(np.asarray(column)[:ticks] for column in trace))
 
     def snapshot(self) -> dict[str, np.ndarray]:
         return trees.to_arrays(self._env_state)
@@ -66,12 +74,12 @@ class CompiledDriver(Driver):
         env_state, frames = self._env.reset(keys)
         return self._observe(state, self._env.spec.opening(frames)), env_state
 
-    def _run_ticks(self, state: State, env_state: GymnaxState, ticks: Array) -> Carry:
+    def _run_ticks(self, state: State, env_state: GymnaxState, ticks: Array) -> Played:
         shape = (MAX_TICKS_PER_CALL, self._env.num_envs)
         trace = Trace(*(jnp.zeros(shape, dtype) for dtype in (jnp.int32, jnp.float32, bool)))
         return jax.lax.fori_loop(0, ticks, self._tick, (state, env_state, trace))
 
-    def _tick(self, index: Array, carry: Carry) -> Carry:
+    def _tick(self, index: Array, carry: Played) -> Played:
         state, env_state, trace = carry
         env_state, step = self._env.step(env_state, state.actor.actions)
         row = Trace(state.actor.actions, step.reward, step.first)

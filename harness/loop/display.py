@@ -8,7 +8,7 @@ import time
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
-from harness.console import say
+from harness.console import number, say
 from harness.storage.logs import Row
 
 SPEED_WINDOW_SECONDS = 30
@@ -45,10 +45,10 @@ class Display:
             say(self._status())
 
     def iteration(self, row: Row) -> None:
-        line = f"Iteration {row['iteration']}: return {_number(row['train_return'])}"
-        line += f" over {row['train_episodes']} episodes, loss {_number(row['loss'])}"
+        line = f"Iteration {row['iteration']}: return {number(row['train_return'])}"
+        line += f" over {row['train_episodes']} episodes, loss {number(row['loss'])}"
         if row["eval_episodes"]:
-            line += f", evaluation return {_number(row['eval_return'])}"
+            line += f", evaluation return {number(row['eval_return'])}"
         say(line)
 
     def close(self) -> None:
@@ -63,11 +63,5 @@ class Display:
         )
         return (
             f"{steps:,}/{self._total_steps:,} steps, {speed:,.0f} steps/s, "
-            f"return {_number(self.latest_score)}, {left} left"
+            f"return {number(self.latest_score)}, {left} left"
         )
-
-
-def _number(value: float | None) -> str:
-    if value is None:
-        return "-"
-    return f"{value:.0f}" if abs(value) >= 1000 else f"{value:.4g}"

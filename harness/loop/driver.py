@@ -1,8 +1,9 @@
 """What training and evaluation need from the loop that joins an agent to its environments."""
 
 import abc
+import copy
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -25,6 +26,14 @@ class Driver(abc.ABC):
 
     Methods that take a state use up its buffers, and return the next one.
     """
+
+    _env: Any
+
+    def twin(self, env: Any) -> Self:
+        """A driver for another run, which shares this one's programs."""
+        twin = copy.copy(self)
+        twin._env = env
+        return twin
 
     @abc.abstractmethod
     def begin(self, state: State, seed: int) -> State:

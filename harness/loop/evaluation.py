@@ -1,6 +1,7 @@
 """Playing whole episodes with fixed weights, apart from training and its random streams."""
 
 import collections
+import copy
 from collections.abc import Callable, Iterator
 
 import jax
@@ -23,6 +24,12 @@ class Evaluator:
         self._agent = agent.for_evaluation(experiment, env.spec, env.num_envs)
         self._driver = make_driver(self._agent, env, self._agent.shapes())
         self._first_actions: list[np.ndarray] = []
+
+    def twin(self, env: Env) -> "Evaluator":
+        """An evaluator for another run, which shares this one's programs."""
+        twin = copy.copy(self)
+        twin._env, twin._driver = env, self._driver.twin(env)
+        return twin
 
     def episodes(
         self,

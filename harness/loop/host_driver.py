@@ -21,6 +21,8 @@ from harness.replay.buffer import ReplayState
 class HostDriver(Driver):
     """Each tick sends one buffer up, runs one call to act, and takes the actions down."""
 
+    _env: HostEnv
+
     def __init__(self, agent: Agent, env: HostEnv, shapes: State) -> None:
         self._agent, self._env = agent, env
         params, actor, learner, replay = shapes

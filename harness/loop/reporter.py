@@ -9,6 +9,7 @@ from harness.storage import logs
 from harness.storage.folder import RunFolder
 
 HEARTBEAT_SECONDS = 30
+RECORD_SECONDS = 5
 
 
 class Reporter:
@@ -20,7 +21,7 @@ class Reporter:
         logs.write_metrics(folder.path, trainee.progress.rows)
         self._curves = logs.Curves(folder.path, trainee.steps)
         self._display = Display(trainee.steps, total_steps)
-        self._last_heartbeat = time.monotonic()
+        self._last_heartbeat = self._last_record = time.monotonic()
 
     def trained(self, episodes: list[Episode]) -> None:
         iteration, steps = self._trainee.iteration, self._trainee.steps
@@ -35,6 +36,7 @@ class Reporter:
             self._display.heartbeat()
             self._curves.add(steps, {"live/latest_return": self._display.latest_score})
             self._curves.add(steps, {"live/steps_per_second": self._display.steps_per_second})
+        if time.monotonic() - self._last_record >= RECORD_SECONDS:
             self.record()
 
     def evaluated(self, episodes: list[Episode]) -> None:
@@ -50,8 +52,13 @@ class Reporter:
         logs.write_metrics(self._folder.path, self._trainee.progress.rows)
 
     def record(self, **changes: str) -> None:
-        speed = round(self._display.steps_per_second, 1)
-        self._folder.update(agent_steps=self._trainee.steps, steps_per_second=speed, **changes)
+        self._last_record = time.monotonic()
+        self._folder.update(
+            agent_steps=self._trainee.steps,
+            steps_per_second=round(self._display.steps_per_second, 1),
+            latest_return=self._display.latest_score,
+            **changes,
+        )
 
     def close(self) -> None:
         self._display.close()

@@ -5,20 +5,21 @@ import dataclasses
 import logging
 from collections.abc import Callable
 
-import jax
 import jax.numpy as jnp
 import msgspec
 import numpy as np
 
-from harness import device, seeds, trees
-from harness.agent import agent
+from harness import seeds, trees
 from harness.agent.learner import NEVER, LearnerState
-from harness.errors import RunFailedError
+from harness.config.load import Config
+from harness.envs.host import HostEnv
+from harness.errors import RunDivergedError
+from harness.loop.blueprint import Blueprint
+from harness.loop.compiled_driver import CompiledDriver
 from harness.loop.episodes import Episode, EpisodeTally
-from harness.loop.evaluation import Evaluator
-from harness.loop.setup import make_driver, make_env
+from harness.loop.pack import Pack
+from harness.loop.setup import Env, make_env
 from harness.seeds import Stream
-from harness.settings import Experiment
 from harness.storage import frames
 from harness.storage.checkpoints import Checkpoint, CheckpointStore, Manifest
 from harness.storage.logs import Row
@@ -37,30 +38,26 @@ class Progress:
 
 
 class Trainee:
-    """Building one checks and traces everything, and writes nothing."""
+    """Building one checks everything, and writes nothing."""
 
-    def __init__(self, experiment: Experiment, resources: contextlib.ExitStack) -> None:
-        self._experiment, self._copies = experiment, experiment.environment.num_envs
-        env = resources.enter_context(contextlib.closing(make_env(experiment, self._copies)))
-        trained = agent.for_training(experiment, env.spec)
-        assert trained.learner is not None
-        self._replay = trained.learner.replay
+    def __init__(self, config: Config, pack: Pack, resources: contextlib.ExitStack) -> None:
+        self._experiment = experiment = config.experiment
+        self._copies = experiment.environment.num_envs
 
-        shapes = trained.shapes()
-        assert shapes.replay is not None
-        replay_bytes = trees.size_in_bytes(shapes.replay)
-        device.require_memory(replay_bytes, trees.size_in_bytes(shapes) - replay_bytes)
-        self.driver = make_driver(trained, env, shapes)
+        def new_env() -> Env:
+            return resources.enter_context(contextlib.closing(make_env(experiment, self._copies)))
 
-        streams = (Stream.WEIGHTS, Stream.ACTOR, Stream.LEARNER)
-        keys = [seeds.key(experiment.runner.seed, stream) for stream in streams]
-        state = jax.jit(lambda keys: trained.init(*keys).with_frames(None))(keys)
-        self.state: agent.State = state.with_frames(device.allocate_frames(shapes.replay.frames))
+        env = new_env()
+        # An environment on the host is no part of a program, so games can share one.
+        key = (config.recipe, env.spec if isinstance(env, HostEnv) else env.name)
+        blueprint = pack.blueprints.get(key, lambda: Blueprint(experiment, env))
+        self._replay = blueprint.replay
+        self.driver = blueprint.driver.twin(env)
+        if isinstance(self.driver, CompiledDriver):
+            self.driver.seed_batch = pack.seed_batch
+        self._evaluator = blueprint.evaluator.twin(new_env()) if blueprint.evaluator else None
+        self.state = blueprint.initial_state(experiment.runner.seed)
         self.progress = Progress(EpisodeTally.empty(self._copies))
-        self._evaluator = None
-        if experiment.runner.evaluation_steps:
-            other_env = contextlib.closing(make_env(experiment, self._copies))
-            self._evaluator = Evaluator(experiment, resources.enter_context(other_env))
 
     @property
     def steps(self) -> int:
@@ -87,10 +84,10 @@ class Trainee:
         ticks = self.steps_left_in_iteration // self._copies
         self.state, trace = self.driver.play(self.state, ticks)
         if (step := int(self._learner.diverged_at)) != NEVER:
-            raise RunFailedError(f"The loss was not finite at agent step {step}.")
+            raise RunDivergedError(f"The loss was not finite at agent step {step}.")
         if not np.isfinite(trace.rewards).all():
             step = self.steps + (np.argwhere(~np.isfinite(trace.rewards))[0, 0] + 1) * self._copies
-            raise RunFailedError(f"The environment's reward was not finite at agent step {step}.")
+            raise RunDivergedError(f"The environment's reward was not finite at agent step {step}.")
         episodes = self.progress.tally.add(trace)
         for episode in episodes:
             self.progress.iteration_score += episode.score
@@ -131,7 +128,7 @@ class Trainee:
         arrays = trees.to_arrays(self.state.with_frames(None))
         weights = (array for name, array in arrays.items() if name.startswith("params/"))
         if not all(np.isfinite(array).all() for array in weights):
-            raise RunFailedError(f"The weights were not finite at agent step {self.steps}.")
+            raise RunDivergedError(f"The weights were not finite at agent step {self.steps}.")
         arrays |= {f"env/{name}": array for name, array in self.driver.snapshot().items()}
 
         store.path.mkdir(exist_ok=True)

@@ -9,11 +9,12 @@ from pathlib import Path
 from harness import device
 from harness.config.load import Config
 from harness.errors import RunFailedError, RunStoppedError, SettingError, UserError
+from harness.loop.pack import Pack
 from harness.loop.reporter import Reporter
 from harness.loop.setup import rehearse_a_step
-from harness.loop.signals import deferred_stop
 from harness.loop.trainee import Trainee
 from harness.settings import Experiment
+from harness.signals import StopRequest
 from harness.storage import logs, record
 from harness.storage.checkpoints import CheckpointStore
 from harness.storage.folder import RunFolder
@@ -35,26 +36,28 @@ def default_folder(config: Config) -> Path:
 
 
 def train(config: Config, path: Path) -> None:
-    experiment = config.experiment
-    with config.active(), contextlib.ExitStack() as resources:
-        folder = resources.enter_context(
-            contextlib.closing(RunFolder(path, config.settings, config.defaults))
-        )
-        if path.exists():
-            folder.claim()
-            if _is_finished(folder.record, config):
-                logger.info(f"{path} is finished. Raise Runner.num_iterations to extend it.")
-                return
+    with contextlib.closing(RunFolder(path)) as folder:
+        train_in(folder, config, Pack())
 
+
+def train_in(folder: RunFolder, config: Config, pack: Pack) -> None:
+    experiment, path = config.experiment, folder.path
+    if path.exists():
+        folder.claim(config.settings, config.defaults)
+        if _is_finished(folder.record, config):
+            logger.info(f"{path} is finished. Raise Runner.num_iterations to extend it.")
+            return
+
+    with config.active(), contextlib.ExitStack() as resources:
         # Every check comes before the first write, so a bad setting leaves no folder behind.
         running_on = device.start(folder.record.cpu_threads if folder.record else None)
-        trainee = Trainee(experiment, resources)
-        config.refuse_unread_user_bindings(last_chance=lambda: rehearse_a_step(experiment))
-        folder.claim()
+        trainee = Trainee(config, pack, resources)
+        config.refuse(config.unread_by_user_code(lambda: rehearse_a_step(experiment)))
+        folder.claim(config.settings, config.defaults)
         store = CheckpointStore(path)
         _begin_or_resume(trainee, store, folder, experiment)
 
-        folder.describe(_new_record(config, running_on, trainee.steps), config.text)
+        folder.describe(_new_record(config, running_on, pack, trainee.steps), config.text)
         logger.info(
             f"{config.label} on {experiment.environment.name}, seed {experiment.runner.seed}, "
             f"{experiment.protocol} protocol, on {running_on.description}.\n"
@@ -62,7 +65,8 @@ def train(config: Config, path: Path) -> None:
         )
         try:
             with contextlib.closing(Reporter(folder, trainee, experiment.total_steps)) as reporter:
-                _run_iterations(experiment, trainee, reporter, Saver(experiment, store, reporter))
+                saver = Saver(experiment, store, reporter)
+                _run_iterations(experiment, trainee, reporter, saver, pack.stop)
         except RunStoppedError:
             raise
         except Exception as error:
@@ -76,16 +80,16 @@ def train(config: Config, path: Path) -> None:
 
 
 def _run_iterations(
-    experiment: Experiment, trainee: Trainee, reporter: Reporter, saver: "Saver"
+    experiment: Experiment, trainee: Trainee, reporter: Reporter, saver: "Saver", stop: StopRequest
 ) -> None:
-    with deferred_stop() as raise_if_asked_to_stop:
+    with stop.listening():
         try:
             while trainee.iteration < experiment.runner.num_iterations:
                 while trainee.steps_left_in_iteration:
-                    raise_if_asked_to_stop()
+                    stop.raise_if_asked()
                     saver.save_if_due(trainee, experiment.checkpoints.period_seconds)
                     reporter.trained(trainee.train())
-                reporter.evaluated(trainee.end_iteration(raise_if_asked_to_stop))
+                reporter.evaluated(trainee.end_iteration(stop.raise_if_asked))
                 if trainee.iteration < experiment.runner.num_iterations:
                     # The first save comes before the first row, so rows imply a checkpoint.
                     saver.save_if_due(trainee, period_seconds=0)
@@ -157,7 +161,7 @@ def _begin_or_resume(
         )
 
 
-def _new_record(config: Config, running_on: device.Device, steps: int) -> record.Record:
+def _new_record(config: Config, running_on: device.Device, pack: Pack, steps: int) -> record.Record:
     experiment = config.experiment
     return record.Record(
         format_version=record.FORMAT_VERSION,
@@ -174,4 +178,5 @@ def _new_record(config: Config, running_on: device.Device, steps: int) -> record
         git_commit=record.git_commit(),
         settings=dict(sorted(config.settings.items())),
         agent_steps=steps,
+        seeds_per_call=pack.seed_batch.width if pack.seed_batch else 1,
     )

@@ -56,7 +56,7 @@ class CheckpointStore:
     ) -> Checkpoint | None:
         """The newest whole checkpoint, or None if none was ever saved."""
         faults = []
-        for path in sorted(self.path.glob("step-*.npz"), reverse=True):
+        for path in sorted(self.path.glob(folder.CHECKPOINT_PATTERN), reverse=True):
             try:
                 checkpoint = _read(path)
                 for segment in checkpoint.manifest.segments or ():
@@ -89,9 +89,10 @@ class CheckpointStore:
 
     def _delete_all_but(self, kept: list[Manifest]) -> None:
         needed = {part.file for one in kept for part in (one, *(one.segments or ()))}
-        for path in (*self.path.glob("step-*.npz*"), *self.path.glob("frames-*.zst*")):
-            if path.name not in needed:
-                path.unlink()
+        for pattern in (folder.CHECKPOINT_PATTERN, "frames-*.zst"):
+            for path in list(self.path.glob(f"{pattern}*")):  # With any left half written.
+                if path.name not in needed:
+                    path.unlink()
 
 
 def _read(path: Path) -> Checkpoint:

@@ -1,51 +1,47 @@
 """A run's folder: who may write it, and with which settings."""
 
 import dataclasses
+import os
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
-
-import filelock
+from typing import Any, BinaryIO
 
 from harness.errors import UserError
-from harness.storage import files, record
+from harness.storage import files, locks, record, ticket
 
 CONFIG = "config.gin"
 METRICS = "metrics.csv"
 EPISODES = "episodes.csv"
 TENSORBOARD = "tensorboard"
 CHECKPOINTS = "checkpoints"
+CHECKPOINT_PATTERN = "step-*.npz"
+LOCK = ".lock"
 
 
 class RunFolder:
-    """Nothing is created until `claim`. The lock ends with `close`, or with the process."""
+    """Nothing is created until `lock` or `claim`. The lock ends with `close` or the process."""
 
-    def __init__(self, path: Path, settings: dict[str, str], defaults: dict[str, str]) -> None:
-        self.path, self._settings, self._defaults = path, settings, defaults
+    def __init__(self, path: Path) -> None:
+        self.path = path
         self.record: record.Record | None = None
-        self._lock = filelock.FileLock(path / ".lock", blocking=False)
+        self._lock: BinaryIO | None = None
 
-    def claim(self) -> None:
+    def lock(self, patience_seconds: float = 0) -> bool:
+        if not self._lock:
+            self.path.mkdir(parents=True, exist_ok=True)
+            self._lock = locks.acquire(self.path / LOCK, patience_seconds)
+        return bool(self._lock)
+
+    def claim(self, settings: dict[str, str], defaults: dict[str, str]) -> None:
         """Locks the folder, and checks that any run in it is this one."""
-        if self._lock.is_locked:
-            return
-        self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            self._lock.acquire()
-        except filelock.Timeout as error:
-            raise UserError(f"Another process is writing to {self.path}.") from error
-        if (self.path / record.FILE_NAME).exists():
-            self.record = record.read(self.path)
-            self._refuse_other_settings(self.record.settings)
-            return
-        for name in (CONFIG, METRICS, EPISODES, TENSORBOARD, CHECKPOINTS):
-            if (self.path / name).exists():
-                raise UserError(
-                    f"{self.path} holds {name} but no {record.FILE_NAME}, so a run there could "
-                    "overwrite something else. Choose another --base_dir."
-                )
+        if not self.lock(patience_seconds=0.5):  # Long enough to outlast a look at the status.
+            raise UserError(f"Another process is writing to {self.path}.")
+        self.record = read_matching(self.path, settings, defaults)
 
     def close(self) -> None:
-        self._lock.release()
+        if self._lock:
+            self._lock.close()
+            self._lock = None
 
     def describe(self, new_record: record.Record, config_text: str) -> None:
         self.record = new_record.following(self.record) if self.record else new_record
@@ -55,16 +51,50 @@ class RunFolder:
     def update(self, **changes: Any) -> None:
         assert self.record is not None
         self.record = dataclasses.replace(self.record, **changes)
-        record.write(self.path, self.record)
+        files.write_json(self.path / record.FILE_NAME, self.record)
 
-    def _refuse_other_settings(self, saved: dict[str, str]) -> None:
-        there, here = record.fixed_settings(saved), record.fixed_settings(self._settings)
-        differences = [
-            f"  {key}: {there.get(key, 'not used')} there, {here.get(key, 'not used')} now"
-            for key in sorted(there | here)
-            # A setting that is newer than the run was, in effect, at its default.
-            if here.get(key) != there.get(key, self._defaults.get(key))
-        ]
-        if differences:
-            lines = [f"{self.path} holds a run with other settings:", *differences]
-            raise UserError("\n".join([*lines, "Choose another --base_dir."]))
+
+def read_matching(
+    path: Path, settings: dict[str, str], defaults: dict[str, str]
+) -> record.Record | None:
+    """The record of the run in the folder, if any. Refuses a folder that holds anything else."""
+    names = os.listdir(path) if path.exists() else []
+    if record.FILE_NAME not in names:
+        for name in sorted({CONFIG, METRICS, EPISODES, TENSORBOARD, CHECKPOINTS} & set(names)):
+            raise UserError(
+                f"{path} holds {name} but no {record.FILE_NAME}, so a run there could "
+                "overwrite something else. Choose another --base_dir."
+            )
+        return None
+    saved = record.read(path)
+    there, here = record.fixed_settings(saved.settings), record.fixed_settings(settings)
+    differences = [
+        f"  {key}: {there.get(key, 'not used')} there, {here.get(key, 'not used')} now"
+        for key in sorted(there | here)
+        # A setting that is newer than the run was, in effect, at its default.
+        if here.get(key) != there.get(key, defaults.get(key))
+    ]
+    if differences:
+        lines = [f"{path} holds a run with other settings:", *differences]
+        raise UserError("\n".join([*lines, "Choose another --base_dir."]))
+    return saved
+
+
+def walk(root: Path) -> Iterator[Path]:
+    """Each run folder under `root`, planned ones too, and each file that is outside of those."""
+
+    def fail(error: OSError) -> None:
+        raise error  # A folder that cannot be listed may hold runs.
+
+    visited = set()
+    for name, children, names in os.walk(root, onerror=fail, followlinks=True):
+        here, present = Path(name), set(names)
+        children.sort()
+        if present & {record.FILE_NAME, ticket.FILE_NAME} or present >= {CONFIG, METRICS}:
+            children.clear()
+            yield here
+        elif (real := here.resolve()) in visited:
+            children.clear()
+        else:
+            visited.add(real)
+            yield from (here / file for file in sorted(names))

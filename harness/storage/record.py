@@ -1,8 +1,8 @@
 """`run.json`: what a run is and how far it has come. This module does not import JAX."""
 
 import dataclasses
+import functools
 import importlib.metadata
-import json
 import platform
 import shutil
 import subprocess
@@ -12,7 +12,6 @@ from typing import Any, Literal
 import msgspec
 
 from harness.errors import UserError
-from harness.storage import files
 
 FORMAT_VERSION = 1
 FILE_NAME = "run.json"
@@ -38,12 +37,19 @@ class Record:
     state: Literal["running", "stopped", "failed", "finished"] = "running"
     agent_steps: int = 0
     steps_per_second: float | None = None
+    latest_return: float | None = None
+    seeds_per_call: int = 1
     error: str | None = None
     earlier_setups: list[dict[str, Any]] = dataclasses.field(default_factory=list)
 
+    @property
+    def total_steps(self) -> int:
+        steps = int(self.settings.get("Runner.training_steps", 1))
+        return int(self.settings["Runner.num_iterations"]) * steps
+
     def following(self, earlier: "Record") -> "Record":
         """This record, with a note of what the run used before if that has changed."""
-        names = ("device", "cpu_threads", "versions", "git_commit")
+        names = ("device", "cpu_threads", "seeds_per_call", "versions", "git_commit")
         setup = {name: getattr(earlier, name) for name in names}
         setups = list(earlier.earlier_setups)
         if any(getattr(self, name) != value for name, value in setup.items()):
@@ -67,22 +73,19 @@ def read(folder: Path) -> Record:
         raise UserError(f"{path} is damaged: {error}.") from error
 
 
-def write(folder: Path, record: Record) -> None:
-    text = json.dumps(dataclasses.asdict(record), indent=2, ensure_ascii=False)
-    files.write_text(folder / FILE_NAME, text + "\n")
-
-
 def fixed_settings(settings: dict[str, str]) -> dict[str, str]:
     """The settings that shape a run's results, and so cannot change once it has begun."""
     free = ("Runner.num_iterations", "Runner.label", "Checkpoints.")
     return {key: value for key, value in settings.items() if not key.startswith(free)}
 
 
+@functools.cache
 def package_versions() -> dict[str, str]:
     versions = {name: importlib.metadata.version(name) for name in _PACKAGES}
     return {"python": platform.python_version(), **versions}
 
 
+@functools.cache
 def git_commit() -> str | None:
     """The commit of regrl's checkout, with `-dirty` if it has changes. None for a wheel."""
     root = Path(__file__).resolve().parents[2]

@@ -1,6 +1,6 @@
 """Run folders with chosen scores, written by the harness's own writers."""
 
-from harness.storage import logs, record
+from harness.storage import files, logs, record
 
 SETTINGS = {
     "Agent.gamma": "0.99",
@@ -41,7 +41,7 @@ def write_run(
         "state": "finished",
         "agent_steps": len(rows) * frames // 4,
     }
-    record.write(path, record.Record(**defaults | fields))
+    files.write_json(path / record.FILE_NAME, record.Record(**defaults | fields))
     return path
 
 

@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import functools
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +12,7 @@ from tiny_runs import tiny_config
 from harness import device
 from harness.config.load import load
 from harness.loop import compiled_driver, host_driver
+from harness.loop.pack import Pack
 from harness.loop.program import copies_array
 from harness.loop.trainee import Trainee
 
@@ -22,7 +22,7 @@ def begin():
     with contextlib.ExitStack() as resources:
 
         def begin(config):
-            trainee = Trainee(config.experiment, resources)
+            trainee = Trainee(config, Pack(), resources)
             trainee.begin()
             return trainee
 
@@ -64,8 +64,9 @@ def test_what_unwritten_frames_hold_does_not_matter(begin, monkeypatch):
     )
     weights = []
     for junk in (0, 201):
-        fill = functools.partial(jnp.full_like, fill_value=junk)
-        monkeypatch.setattr(device, "allocate_frames", fill)
+        monkeypatch.setattr(
+            device, "frame_allocator", lambda like, x=junk: lambda: jnp.full_like(like, x)
+        )
         finish_iteration(trainee := begin(config))
         weights.append(jax.tree.map(np.array, trainee.state.params))
     np.testing.assert_equal(*weights)

@@ -6,7 +6,6 @@ import shutil
 import sys
 from pathlib import Path
 
-import filelock
 import numpy as np
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -15,7 +14,7 @@ from tiny_runs import assert_same_run, contents, train
 from harness import api
 from harness.errors import RunFailedError, RunStoppedError, UserError
 from harness.loop import host_driver
-from harness.storage import frames, record
+from harness.storage import files, frames, locks, record
 from harness.storage.checkpoints import CheckpointStore
 from harness.storage.logs import read_metrics
 
@@ -144,7 +143,7 @@ def test_a_finished_run_is_left_as_it_is(binding, message, finished):
 def test_a_run_from_before_a_setting_existed_resumes(finished):
     saved = record.read(finished)
     del saved.settings["Agent.double_dqn"]
-    record.write(finished, saved)
+    files.write_json(finished / record.FILE_NAME, saved)
     with pytest.raises(UserError, match="double_dqn: not used there, True now"):
         train(finished, "Agent.double_dqn = True")
     assert len(read_metrics(train(finished, "Runner.num_iterations = 4"))) == 4
@@ -192,7 +191,7 @@ def test_saves_are_incremental_and_old_files_go(run):
 
 
 def test_two_processes_never_write_one_folder(finished):
-    with filelock.FileLock(finished / ".lock"), pytest.raises(UserError, match="Another process"):
+    with locks.acquire(finished / ".lock"), pytest.raises(UserError, match="Another process"):
         train(finished, "Runner.num_iterations = 4")
 
 

@@ -1,0 +1,1 @@
+"""Many runs: suites, packing onto devices, cluster back ends and status."""

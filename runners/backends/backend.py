@@ -1,0 +1,50 @@
+"""What the launcher needs from a back end."""
+
+import abc
+import importlib.util
+from pathlib import Path
+
+import psutil
+
+from harness.errors import UserError
+from runners.devices import Device
+from runners.launch import Launch
+from runners.supervision import Pool
+
+_NODE_LOCAL_LOCKS = {"localflock", "noflock", "nolock", "local_lock=flock", "local_lock=all"}
+
+
+class Backend(abc.ABC):
+    """Building one refuses a back end that is absent, and starts no work."""
+
+    @abc.abstractmethod
+    def devices(self) -> list[Device]:
+        """Those that the suite may use, as far as can be known beforehand."""
+
+    def spread(self, launch: Launch) -> int:
+        """How many of the devices to use."""
+        return len(self.devices())
+
+    @abc.abstractmethod
+    def pool(self, launch: Launch) -> Pool: ...
+
+    def close(self) -> None:  # noqa: B027 (most hold nothing)
+        """Releases what building it took."""
+
+
+def require_package(package: str, extra: str) -> None:
+    if importlib.util.find_spec(package) is None:
+        raise UserError(
+            f'--backend={extra} needs {package}. In the clone, run: pip install ".[{extra}]"'
+        )
+
+
+def require_shared_locks(base: Path) -> None:
+    """With locks that stop at each node, two nodes would train the same run into one folder."""
+    mounts = [m for m in psutil.disk_partitions(all=True) if base.is_relative_to(m.mountpoint)]
+    for mount in sorted(mounts, key=lambda mount: len(mount.mountpoint))[-1:]:
+        for option in _NODE_LOCAL_LOCKS.intersection(mount.opts.split(",")):
+            raise UserError(
+                f"{mount.mountpoint} is mounted with {option}, so its file locks do not reach "
+                "other nodes. Choose a --base_dir on a file system with shared flock."
+            )

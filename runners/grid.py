@@ -1,0 +1,129 @@
+"""The axes of a suite, from the text of its flags: agents, environments, seeds and sweeps."""
+
+import collections
+import dataclasses
+import hashlib
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from harness import games
+from harness.config import shipped, statements, values
+from harness.config.statements import Binding, Opened, Statement
+from harness.envs.names import GYMNAX_STEP_LIMITS
+from harness.errors import UserError, suggest
+
+MAX_RUNS = 100_000
+_MAX_NAME_BYTES = 150
+
+
+class Suite(NamedTuple):
+    environments: tuple[str, ...]
+    preset: str | None = None
+
+
+def _gymnax(minatar: bool) -> tuple[str, ...]:
+    return tuple(name for name in GYMNAX_STEP_LIMITS if name.endswith("MinAtar") == minatar)
+
+
+SUITES = {
+    "atari60": Suite(tuple(games.SUITE)),
+    "atari55": Suite(tuple(name for name, game in games.SUITE.items() if game.measured)),
+    # Aitchison, Sweetser and Hutter (2023).
+    "atari5": Suite(("BattleZone", "DoubleDunk", "NameThisGame", "Phoenix", "Qbert")),
+    "minatar": Suite(_gymnax(minatar=True), "gin/envs/minatar.gin"),
+    "classic": Suite(_gymnax(minatar=False), "gin/envs/classic.gin"),
+}
+
+
+def suite(name: str) -> Suite:
+    if name.lower() not in SUITES:
+        hint = suggest(name, SUITES) or f" There are: {', '.join(SUITES)}."
+        raise UserError(f"--suite: there is no suite {name!r}.{hint}")
+    return SUITES[name.lower()]
+
+
+def seeds(text: str) -> list[int]:
+    """Reads `0-4` or `1,3,10-12`."""
+    chosen: list[int] = []
+    for part in filter(None, map(str.strip, text.split(","))):
+        if not (match := re.fullmatch(r"([0-9]{1,10})(?:\s*-\s*([0-9]{1,10}))?", part)):
+            raise UserError(f"--seeds: {part!r} is not a seed or a range such as 0-4.")
+        first, last = int(match[1]), int(match[2] or match[1])
+        if not first <= last < 2**32:
+            raise UserError(f"--seeds: {part} must run upward, and stay below 2³².")
+        if len(chosen) + last - first >= MAX_RUNS:
+            raise UserError(f"--seeds: {text} is over the limit of {MAX_RUNS:,} runs.")
+        chosen += range(first, last + 1)
+    if not chosen:
+        raise UserError("--seeds is empty. Write, for example, --seeds=0-4.")
+    refuse_repeats("--seeds", map(str, chosen))
+    return chosen
+
+
+def refuse_repeats(flag: str, names: Iterable[str]) -> None:
+    for name, count in collections.Counter(names).items():
+        if count > 1:
+            raise UserError(f"{flag}: {name} is given {count} times.")
+
+
+def agent_files(agent: str) -> list[list[Statement]]:
+    """A path, a shipped name, or several joined as in a label: `rainbow+munchausen`."""
+    parts = [agent] if Path(agent).expanduser().is_file() else agent.split("+")
+    return [statements.read_file(_gin_file(part.strip()), "--agents") for part in parts]
+
+
+def _gin_file(name: str) -> str:
+    if name.endswith(".gin"):
+        return name
+    if name.lower() in shipped.BY_STEM:
+        return str(shipped.BY_STEM[name.lower()])
+    hint = suggest(name, shipped.BY_STEM) or " A file of your own ends in .gin."
+    raise UserError(f"--agents: there is no agent {name!r}.{hint}")
+
+
+def with_preset(
+    agent: list[list[Statement]], others: list[list[Statement]], preset: str | None
+) -> list[list[Statement]]:
+    """A suite's preset overrides the shipped files, but nothing that the user wrote."""
+    if preset is None:
+        return [*agent, *others]
+    opened, *bindings = statements.read_file(preset)
+    assert isinstance(opened, Opened)
+    read = [statement for file in (*agent, *others) for statement in file]
+    if any(isinstance(s, Opened) and (s.path == opened.path or s.is_saved_config) for s in read):
+        return [*agent, *others]
+    own = {s.key for s in read if isinstance(s, Binding) and s.must_be_read}
+    kept = [s for s in bindings if not (isinstance(s, Binding) and s.key in own)]
+    return [*agent, [opened, *kept], *others]
+
+
+def sweep(text: str) -> list[Binding]:
+    """A binding for each value of `Name.field=1,2,3`."""
+    place = f"--sweep={text!r}"
+    key, _, listed = text.partition("=")
+    read = statements.read_binding(f"{key} = [{listed}]", place) if listed.strip() else []
+    if len(read) != 1 or not isinstance(read[0], Binding) or not read[0].value:
+        raise UserError(f"{place}: expected one setting and its values: Munchausen.alpha=0.5,0.9.")
+    flags = {"Runner.seed": "--seeds", "Environment.name": "--envs", "Runner.label": "--agents"}
+    if read[0].key in flags:
+        raise UserError(f"{place}: use {flags[read[0].key]} for that.")
+    return [dataclasses.replace(read[0], value=value) for value in read[0].value]
+
+
+def label(agent: str, swept: Sequence[Binding]) -> str:
+    def text(value: object) -> str:
+        if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:
+            value = int(value)  # So that 1, 1.0 and 1e0 are one agent.
+        return value if isinstance(value, str) else values.to_gin(value)
+
+    parts = sorted(f"{binding.key}={text(binding.value)}" for binding in swept)
+    return "+".join([agent, *parts])
+
+
+def folder_name(text: str) -> str:
+    """The text if it is safe as a name. If not, its safe part and a hash that keeps it apart."""
+    safe = re.sub(r"[^\w+=,.-]|^[.-]", "_", text).encode()[:_MAX_NAME_BYTES].decode(errors="ignore")
+    digest = hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:6]
+    return text if safe == text else f"{safe}-{digest}"

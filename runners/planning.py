@@ -1,0 +1,169 @@
+"""From the flags of a suite to its checked runs. Nothing here writes a file."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Hashable, Sequence
+from pathlib import Path
+
+from harness import games, kinds
+from harness.config import load, statements, values
+from harness.config.load import Config
+from harness.config.statements import Binding, Statement
+from harness.errors import UserError
+from harness.footprint import Footprint
+from harness.storage import folder, record
+from runners import grid
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    agents: Sequence[str]
+    suite: str | None = None
+    envs: Sequence[str] = ()
+    seeds: str = "0"
+    gin_files: Sequence[str] = ()
+    gin_bindings: Sequence[str] = ()
+    sweeps: Sequence[str] = ()
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Cell:
+    """One agent, with its sweep values, on one environment."""
+
+    config: Config
+    footprint: Footprint
+
+    @property
+    def environment(self) -> str:
+        return self.config.experiment.environment.name
+
+    def folder(self, seed: int) -> Path:
+        names = map(grid.folder_name, (self.config.label, self.environment))
+        return Path(*names, f"seed{seed}")
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    cells: list[Cell]
+    seeds: list[int]
+    begun: dict[Path, record.Record]  # By folder, relative to the suite's.
+
+
+def plan(request: Request, base: Path) -> Plan:
+    if not request.agents:
+        raise UserError("Name the agents, as in --agents=dqn,m_dqn.")
+    if request.suite and request.envs:
+        raise UserError("Give --suite or --envs, not both.")
+    suite = grid.suite(request.suite) if request.suite else grid.Suite(tuple(request.envs))
+    seeds, sweeps = grid.seeds(request.seeds), [grid.sweep(text) for text in request.sweeps]
+    grid.refuse_repeats("--sweep", (sweep[0].key for sweep in sweeps))
+    for sweep in sweeps:
+        grid.refuse_repeats("--sweep", (grid.label("", [value])[1:] for value in sweep))
+    sizes = map(len, (request.agents, suite.environments or [None], seeds, *sweeps))
+    if (count := math.prod(sizes)) > grid.MAX_RUNS:
+        raise UserError(f"That is {count:,} runs, over the limit of {grid.MAX_RUNS:,} in a launch.")
+
+    others = [statements.read_file(name) for name in request.gin_files]
+    bindings = [s for text in request.gin_bindings for s in statements.read_binding(text)]
+    checker = _Checker()
+    variants: list[_Variant] = []
+    cells: list[Cell] = []
+    for agent in request.agents:
+        files = grid.with_preset(grid.agent_files(agent), others, suite.preset)
+        for variant in _variants(_Variant(files, bindings), sweeps, suite.environments, checker):
+            variants.append(variant)
+            own = [checker.cell(variant.on(env)) for env in suite.environments or [None]]
+            grid.refuse_repeats("--envs", (cell.environment for cell in own))
+            cells += own
+    grid.refuse_repeats("--agents", (variant.label or "" for variant in variants))
+    checker.refuse_what_no_run_reads()
+    return Plan(cells, seeds, _begun(base, variants, cells, seeds))
+
+
+@dataclasses.dataclass(frozen=True)
+class _Variant:
+    files: list[list[Statement]]
+    bindings: list[Statement]
+    label: str | None = None
+
+    def on(self, env: str | None) -> Config:
+        flags = load.flag_bindings(envs=env, label=self.label)
+        return load.assemble(self.files, [*self.bindings, *flags])
+
+    def plus(self, swept: Sequence[Binding], label: str | None = None) -> "_Variant":
+        return _Variant(self.files, [*self.bindings, *swept], label)
+
+
+def _variants(
+    agent: _Variant, sweeps: list[list[Binding]], envs: Sequence[str], checker: "_Checker"
+) -> list[_Variant]:
+    """One for each mix of the values that this agent reads. The others would only repeat it."""
+    variants: dict[str, _Variant] = {}
+    for mix in itertools.product(*sweeps):
+        configs = [agent.plus(mix).on(env) for env in _one_of_each_kind(envs)]
+        unread = set.intersection(*({b.place for b in checker.unread(c)} for c in configs))
+        read = [binding for binding in mix if binding.place not in unread]
+        label = grid.label(configs[0].label, read)
+        variants[label] = agent.plus(read, label)
+    return list(variants.values())
+
+
+def _one_of_each_kind(envs: Sequence[str]) -> list[str | None]:
+    """Atari games all read the same settings, so the first stands for the rest."""
+    by_kind = {"atari" if games.find(env) else env: env for env in reversed(envs)}
+    return list(reversed(by_kind.values())) or [None]
+
+
+class _Checker:
+    """Builds each kind of run once, and remembers which bindings some run has read."""
+
+    def __init__(self) -> None:
+        self._footprints: dict[Hashable, Footprint] = {}
+        self._unread: dict[tuple[str, str], tuple[Config, Binding]] = {}
+        self._read: set[tuple[str, str]] = set()
+
+    def unread(self, config: Config) -> list[Binding]:
+        unread = [*config.unread(), *config.unread_by_user_code(lambda: kinds.rehearse(config))]
+        self._unread |= {(b.key, b.place): (config, b) for b in unread}
+        self._read |= {(b.key, b.place) for b in config.bindings if b not in unread}
+        return unread
+
+    def refuse_what_no_run_reads(self) -> None:
+        for name, (config, binding) in self._unread.items():
+            if name not in self._read:
+                config.refuse([binding], "suite")
+
+    def cell(self, config: Config) -> Cell:
+        environment = config.experiment.environment.name
+        key = (config.label, "atari" if games.find(environment) else environment)
+        if key not in self._footprints:
+            self._footprints[key] = kinds.footprint(config)
+        return Cell(config, self._footprints[key])
+
+
+def _begun(
+    base: Path, variants: list[_Variant], cells: list[Cell], seeds: list[int]
+) -> dict[Path, record.Record]:
+    """Refuses to put runs beside ones of the same label that had other settings."""
+    begun = {}
+    for cell, seed in itertools.product(cells, seeds):
+        settings = cell.config.settings | {"Runner.seed": values.to_gin(seed)}
+        path = base / cell.folder(seed)
+        if saved := folder.read_matching(path, settings, cell.config.defaults):
+            if saved.agent_steps > (total := cell.config.experiment.total_steps):
+                raise UserError(
+                    f"The run in {path} has reached step {saved.agent_steps:,}, past the "
+                    f"{total:,} that Runner.num_iterations allows."
+                )
+            begun[cell.folder(seed)] = saved
+    checked = {relative.parts[0] for relative in begun}
+    for variant in variants:
+        name = grid.folder_name(variant.label or "")
+        other = next((base / name).glob(f"*/*/{record.FILE_NAME}"), None)
+        if other and name not in checked:
+            saved = record.read(other.parent)
+            config = variant.on(saved.environment)
+            settings = config.settings | {"Runner.seed": values.to_gin(saved.seed)}
+            folder.read_matching(other.parent, settings, config.defaults)
+    return begun

@@ -1,0 +1,102 @@
+"""The workers of one machine. Every back end ends up here, on whatever it was granted."""
+
+import dataclasses
+import functools
+import os
+import socket
+import subprocess
+import sys
+import uuid
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+
+from harness import machine
+from harness.errors import RunStoppedError
+from harness.signals import StopRequest
+from runners import devices, launch, packing
+from runners.devices import Device
+from runners.launch import Launch
+from runners.packing import Packing
+from runners.supervision import Pool, supervise
+
+
+@dataclasses.dataclass(frozen=True)
+class Assignment:
+    launch_folder: str
+    device: int  # Among those that the worker sees.
+    packing: Packing
+    log: str
+
+
+class Processes(Pool):
+    poll_seconds = 0.2
+
+    def __init__(self, launch: Launch, found: Sequence[Device]) -> None:
+        self._launch, self._devices = launch, found
+        self._packings = [packing.pack(launch, device) for device in found]
+        places = [(i, n) for i, one in enumerate(self._packings) for n in range(one.workers)]
+        self._places = sorted(places, key=lambda place: place[1])  # Each device gets one first.
+        self._workers: dict[tuple[int, int], subprocess.Popen[bytes]] = {}
+        self.inherited_files: list[int] = []
+
+    @functools.cached_property
+    def _room(self) -> int:
+        """Other programs may hold some of a CPU's memory, and a replay takes its share late."""
+        if self._devices[0].platform != "cpu":
+            return len(self._places)
+        each = self._packings[0].slots * max(group.memory for group in self._launch.groups)
+        return max(1, machine.available_memory() // each)
+
+    def alive(self) -> int:
+        for place, worker in list(self._workers.items()):
+            if worker.poll() is not None:
+                self._workers.pop(place).communicate()
+        return len(self._workers)
+
+    def fill(self, most: int) -> int:
+        vacancies = max(0, min(most, self._room) - self.alive())
+        vacant = [place for place in self._places if place not in self._workers][:vacancies]
+        for place in vacant:
+            self._workers[place] = self._start(device=place[0])
+        return len(vacant)
+
+    def close(self) -> None:
+        for worker in self._workers.values():
+            assert worker.stdin is not None
+            worker.stdin.close()
+        while self._workers:
+            self._workers.popitem()[1].wait()
+
+    def _start(self, device: int) -> subprocess.Popen[bytes]:
+        own = self._packings[device]
+        log = self._launch.folder / f"{socket.gethostname()}-{uuid.uuid4().hex[:8]}.log"
+        environment = devices.environment(devices.memory_share() / own.workers)
+        if self._devices[device].platform == "gpu":  # Merely opening the others would cost memory.
+            listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+            name = listed.split(",")[device] if listed else str(device)
+            environment["CUDA_VISIBLE_DEVICES"], device = name.strip(), 0
+        assignment = Assignment(str(self._launch.folder), device, own, str(log))
+        with log.open("ab") as output:
+            return subprocess.Popen(
+                [sys.executable, "-m", "runners.worker", msgspec.json.encode(assignment)],
+                cwd=self._launch.working_dir,
+                env=environment,
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=output,
+                pass_fds=self.inherited_files,
+            )
+
+
+def serve(launch_folder: Path, stop: StopRequest, cores: int | None = None) -> None:
+    """Works on a launch with this machine's devices, until nothing is left or `stop` is asked."""
+    current = launch.read(launch_folder)
+    pool = Processes(current, devices.Probe().result(cores))
+    try:
+        supervise(current, pool, stop)
+    except RunStoppedError:
+        pass
+    finally:
+        pool.close()
