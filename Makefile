@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: setup demo test
+.PHONY: setup demo test test-slow
 
 setup: $(INSTALLED)
 
@@ -23,3 +23,6 @@ test: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pytest --numprocesses=2
+
+test-slow: setup
+	$(BIN)/pytest -m slow

@@ -106,10 +106,16 @@ def sweep(text: str) -> list[Binding]:
     read = statements.read_binding(f"{key} = [{listed}]", place) if listed.strip() else []
     if len(read) != 1 or not isinstance(read[0], Binding) or not read[0].value:
         raise UserError(f"{place}: expected one setting and its values: Munchausen.alpha=0.5,0.9.")
-    flags = {"Runner.seed": "--seeds", "Environment.name": "--envs", "Runner.label": "--agents"}
-    if read[0].key in flags:
-        raise UserError(f"{place}: use {flags[read[0].key]} for that.")
+    refuse_axes(read)
     return [dataclasses.replace(read[0], value=value) for value in read[0].value]
+
+
+def refuse_axes(bindings: Iterable[Statement]) -> None:
+    """The suite sets these itself, and would override them."""
+    flags = {"Runner.seed": "--seeds", "Environment.name": "--envs", "Runner.label": "--agents"}
+    for binding in bindings:
+        if isinstance(binding, Binding) and binding.key in flags:
+            raise UserError(f"{binding.place}: use {flags[binding.key]} for that.")
 
 
 def label(agent: str, swept: Sequence[Binding]) -> str:

@@ -64,7 +64,7 @@ def prepare(plan: Plan, base: Path, options: Options, backend: Backend) -> Launc
 
 def run(plan: Plan, prepared: Launch, backend: Backend) -> None:
     """Raises unless every run finishes."""
-    _write_folders(plan, prepared)
+    write_folders(plan, prepared)
     with (
         StopRequest().listening() as stop,
         contextlib.closing(backend.pool(prepared)) as pool,
@@ -76,7 +76,7 @@ def run(plan: Plan, prepared: Launch, backend: Backend) -> None:
         raise RunFailedError(f"{count_text(failed, 'run')} failed. The same command tries again.")
 
 
-def _write_folders(plan: Plan, prepared: Launch) -> None:
+def write_folders(plan: Plan, prepared: Launch) -> None:
     base = Path(prepared.base_dir)
     try:
         prepared.folder.mkdir(parents=True, exist_ok=True)

@@ -66,6 +66,7 @@ def plan(request: Request, base: Path) -> Plan:
 
     others = [statements.read_file(name) for name in request.gin_files]
     bindings = [s for text in request.gin_bindings for s in statements.read_binding(text)]
+    grid.refuse_axes(bindings)
     checker = _Checker()
     variants: list[_Variant] = []
     cells: list[Cell] = []

@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import logging
 import os
-import sys
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -35,9 +34,9 @@ class Ray(Backend):
     def __init__(self, address: str | None, jobs: int | None) -> None:
         require_package("ray", "ray")
         self._address, self._jobs = address or os.environ.get("RAY_ADDRESS"), jobs
+        self._ray = self._join()  # Ray forks, which is unsafe once JAX has started.
 
-    @functools.cached_property
-    def _ray(self) -> Any:
+    def _join(self) -> Any:
         options: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
         if not self._address:
             with keep_ray_on_this_machine():
@@ -95,8 +94,7 @@ class Ray(Backend):
         return _Tasks(self, self._ray, launch, memory)
 
     def close(self) -> None:
-        if "ray" in sys.modules:
-            sys.modules["ray"].shutdown()
+        self._ray.shutdown()
 
 
 class _Tasks(Pool):

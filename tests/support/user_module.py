@@ -3,6 +3,7 @@
 import itertools
 import os
 import signal
+import time
 
 import gin
 import gymnasium
@@ -75,6 +76,29 @@ class Walk(gymnasium.Env):
         return np.full((16, 16, 3), int(np.clip(128 + 30 * self.place[0], 0, 255)), np.uint8)
 
 
+@gin.configurable
+class Troubled(Walk):
+    """A walk that is slow, or goes wrong in the same way at each try."""
+
+    def __init__(self, fault=None, seconds_per_step=0.0):
+        super().__init__()
+        self.fault, self.seconds_per_step, self.taken = fault, seconds_per_step, 0
+
+    def step(self, action):
+        time.sleep(self.seconds_per_step)
+        self.taken += 1
+        seen, *rest = super().step(action)
+        if self.taken >= 50:
+            if self.fault == "raise":
+                raise RuntimeError("the environment broke")
+            if self.fault == "die":
+                os._exit(70)
+            if self.fault == "nan":
+                seen = seen * np.nan
+        return seen, *rest
+
+
+gymnasium.register("Troubled-v0", Troubled, max_episode_steps=12, disable_env_checker=True)
 gymnasium.register("Scripted-v0", Scripted, disable_env_checker=True)
 gymnasium.register("Walk-v0", Walk, max_episode_steps=12, disable_env_checker=True)
 gymnasium.register("Unrepeatable-v0", Walk, max_episode_steps=12, kwargs={"repeatable": False})

@@ -1,0 +1,91 @@
+"""The slow tests need a Slurm of their own: see tests/support/one_node_slurm.sh."""
+
+import os
+import signal
+import subprocess
+import types
+from pathlib import Path
+
+import psutil
+import pytest
+import submitit
+import tiny_runs
+from tiny_runs import command, start
+from tiny_suites import assert_same_suite, flags, plan, training, wait_for, write_launch
+
+from harness.errors import UserError
+from runners import survey
+from runners.backends import backend, slurm
+
+SMALL_JOBS = ["--backend=slurm", "--slurm_gpus=0", "--slurm_cpus=1", "--slurm_memory_gb=4"]
+
+own_slurm = pytest.mark.skipif("REGRL_OWN_SLURM" not in os.environ, reason="No Slurm of our own.")
+
+
+def queued():
+    return subprocess.check_output(["squeue", "-h", "-r", "-o", "%i"], text=True).split()
+
+
+def test_a_job_saves_on_the_warning_signal_and_goes_on_when_requeued(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(Path(tiny_runs.__file__).parent))
+    planned = plan(tmp_path, "Troubled.seconds_per_step = 0.008", envs=["Troubled-v0"])
+    launch = write_launch(tmp_path, planned)
+    executor = submitit.LocalExecutor(tmp_path / "jobs")
+    executor.update_parameters(timeout_min=20)
+    job = executor.submit(slurm.Job(launch.folder, cpus=1))
+    wait_for(lambda: training(tmp_path))
+    [task] = psutil.Process(int(job.job_id)).children()
+    task.send_signal(signal.SIGUSR2)
+    job.result()
+    [run] = launch.totals
+    log = (run / "log.txt").read_text()
+    assert (log.count("Stopped by"), log.count("Resuming at")) == (1, 1)
+    assert survey.look(run).state == "done"
+
+
+def test_locks_that_stop_at_the_node_are_refused(monkeypatch):
+    mounts = [("/", "rw"), ("/scratch", "rw,localflock"), ("/scratch/shared", "rw,flock")]
+    listed = [types.SimpleNamespace(mountpoint=path, opts=options) for path, options in mounts]
+    monkeypatch.setattr(psutil, "disk_partitions", lambda all: listed)
+    backend.require_shared_locks(Path("/scratch/shared/suite"))
+    with pytest.raises(UserError, match="/scratch is mounted with localflock"):
+        backend.require_shared_locks(Path("/scratch/suite"))
+
+
+@pytest.mark.slow
+@own_slurm
+def test_jobs_are_requeued_and_outlive_their_launcher(tmp_path):
+    def arguments(folder):
+        return flags(tmp_path / folder, "Troubled.seconds_per_step = 0.25")
+
+    def starts():
+        return [log.read_text().count("--- ") for log in tmp_path.glob("slurm/*/*/*/log.txt")]
+
+    local = start("runners.suite", *arguments("local"))
+    limit = ["--slurm_minutes=2", "--slurm_warning_seconds=60", "--slurm_partition=low"]
+    first = start("runners.suite", *arguments("slurm"), *SMALL_JOBS, *limit)
+    wait_for(lambda: starts() == [1, 1])
+    first.kill()
+    jobs = queued()
+    second = start("runners.suite", *arguments("slurm"), *SMALL_JOBS, *limit)
+
+    wait_for(lambda: len(training(tmp_path / "slurm")) == 2)
+    urgent = ["srun", "--partition=high", "--cpus-per-task=2", "--mem=1G", "true"]
+    subprocess.run(urgent, check=True, timeout=120)
+    wait_for(lambda: min(starts()) >= 2)
+    assert sorted(queued()) == sorted(jobs)
+
+    output, _ = second.communicate(timeout=600)
+    assert second.returncode == local.wait() == 0, output
+    assert "Submitted" not in output
+    job_logs = [log.read_text() for log in tmp_path.glob("slurm/.launches/*/slurm/*.out")]
+    assert all("PREEMPT" in log or "REQUEUE" in log for log in job_logs)
+    assert any("Requeued job" in log for log in job_logs)  # At the time limit.
+    assert_same_suite(tmp_path / "local", tmp_path / "slurm")
+
+
+@pytest.mark.slow
+@own_slurm
+def test_a_partition_that_slurm_refuses_is_named(tmp_path):
+    code, output = command("runners.suite", *flags(tmp_path), *SMALL_JOBS, "--slurm_partition=no")
+    assert (code, "invalid partition" in output.lower()) == (2, True)
