@@ -174,6 +174,31 @@ class Comparison:
         table = means.groupby(["agent", "frames"]).agg(["mean", "median", "size"])
         return table[table["size"] == len(self.games)].drop(columns="size").reset_index()
 
+    def logged(self, *names: str) -> pd.DataFrame:
+        """agent, game, frames and these columns of metrics.csv, as means over the runs that count.
+
+        A mean is missing wherever one of its runs has no value.
+        """
+        cells = collections.defaultdict(list)
+        for run in self.scored:
+            if run.frames is not None and run.logged.keys() & names:
+                shown = run.frames <= self.frames
+                blank = np.full(len(shown), np.nan)
+                values = np.stack([run.logged.get(name, blank)[shown] for name in names], axis=1)
+                cells[run.agent, run.game].append((run.frames[shown], values))
+        parts = [
+            pd.DataFrame(np.mean([values for _, values in runs], axis=0), columns=names).assign(
+                agent=agent, game=game, frames=runs[0][0]
+            )
+            for (agent, game), runs in cells.items()
+        ]
+        table = pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()
+        return table.reindex(columns=["agent", "game", "frames", *names])
+
+    @property
+    def time_unit(self) -> str:
+        return "Iterations" if all("distance" in run.logged for run in self.scored) else "Frames"
+
     @cached_property
     def sweeps(self) -> pd.DataFrame:
         """parameter, series, setting, agent: each series is agents that differ in it alone."""

@@ -11,6 +11,8 @@ from harness import games
 from harness.errors import UserError, suggest
 
 _STEP_LIMIT = "Runner.max_steps_per_episode"
+_CHECKSUM = "MDPFile.checksum"
+_OF_ONE_FAMILY = ("Atari.", "Garnet.", "Gridworld.")
 
 
 def with_standard_games(runs: Sequence[Run]) -> list[Run]:
@@ -24,14 +26,24 @@ def with_standard_games(runs: Sequence[Run]) -> list[Run]:
 
 
 def comparable_settings(runs: Sequence[Run]) -> list[dict[str, str]]:
-    """Each run's settings. A step limit that only follows the environment is no difference."""
+    """Each run's settings, without the differences that only follow from the environment."""
     limits_differ = len({run.settings.get(_STEP_LIMIT) for run in runs}) > 1
-    return [
-        {**run.settings, _STEP_LIMIT: "None"}
-        if limits_differ and run.has_own_step_limit
-        else dict(run.settings)
-        for run in runs
-    ]
+    checksums = {(run.game, run.settings.get(_CHECKSUM)) for run in runs}
+    files_agree = len(checksums) == len({game for game, _ in checksums})
+    of_families = {
+        item for run in runs for item in run.settings.items() if item[0].startswith(_OF_ONE_FAMILY)
+    }
+    counts = collections.Counter(key for key, _ in of_families)
+    agreed = {key: value for key, value in of_families if counts[key] == 1}
+
+    result = []
+    for run in runs:
+        result.append(settings := {**agreed, **run.settings})
+        if limits_differ and run.has_own_step_limit:
+            settings[_STEP_LIMIT] = "None"
+        if files_agree:
+            settings.pop(_CHECKSUM, None)
+    return result
 
 
 def with_distinct_agents(runs: Sequence[Run], notes: list[Note]) -> list[Run]:

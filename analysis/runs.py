@@ -36,6 +36,7 @@ class Run:
     error: str | None = None
     settings: Mapping[str, str] = dataclasses.field(default_factory=dict)
     has_own_step_limit: bool = True
+    logged: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)  # Other metrics.
 
     def __str__(self) -> str:
         return f"{self.agent} on {self.game}" + (f", seed {self.seed}" if self.seed else "")

@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import jax
@@ -10,19 +10,23 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
-from harness import device, seeds, trees
+from harness import device, kinds, lifecycle, seeds, trees
 from harness import video as videos
 from harness.agent import agent
+from harness.agent.value_model import ValueModel
 from harness.config import load as configs
+from harness.envs.names import Family
 from harness.errors import UserError
-from harness.loop import training
 from harness.loop.evaluation import Evaluator
+from harness.loop.pack import Pack
 from harness.loop.setup import make_env
 from harness.storage import folder, logs, record
 from harness.storage.checkpoints import CheckpointStore
 
 MAX_EPISODES = 1_000_000
 _MAX_EVALUATION_COPIES = 10
+
+_OfStacks = Callable[[agent.Params, jax.Array], jax.Array]
 
 logger = logging.getLogger(__name__)
 
@@ -40,8 +44,9 @@ def train(
     files = [gin_files] if isinstance(gin_files, str | Path) else gin_files
     bindings = [gin_bindings] if isinstance(gin_bindings, str) else gin_bindings
     config = configs.load(files, bindings, env=env, seed=seed, label=label)
-    path = Path(base_dir).expanduser() if base_dir else training.default_folder(config)
-    training.train(config, path)
+    path = Path(base_dir).expanduser() if base_dir else lifecycle.default_folder(config)
+    with contextlib.closing(folder.RunFolder(path)) as run:
+        kinds.run(run, config, Pack())
     return path
 
 
@@ -56,6 +61,8 @@ class SavedRun:
     def __init__(self, path: Path) -> None:
         self.record = record.read(path)
         self.metrics = logs.read_metrics(path)
+        if self.record.family == Family.TABULAR:
+            raise UserError(f"{path} is a tabular run. Its values are in {folder.SOLUTION}.")
         self._config = configs.load([path.absolute() / folder.CONFIG])
         self._experiment = self._config.experiment
         checkpoint = CheckpointStore(path).load_newest()
@@ -68,32 +75,25 @@ class SavedRun:
         with self._config.active(), contextlib.closing(make_env(self._experiment, 1)) as env:
             player = agent.for_evaluation(self._experiment, env.spec, 1)
             shapes = player.shapes()
-        self._actor = player.actor
-        self._action_values = jax.jit(self._one_by_one)
+        self._spec, self._model = env.spec, player.actor.model
+        self._one_by_one = jax.jit(self._map, static_argnums=0)
         self.params = trees.from_arrays(shapes.params, checkpoint.under("params"))
         self.observation_shape: tuple[int, ...] = shapes.actor.stack.shape[1:]
         self.num_actions = env.spec.num_actions
 
     def action_values(self, observations: ArrayLike) -> np.ndarray:
         """Mean values, one per action. IQN's quantile draws are the same in every call."""
-        stacks, shape = np.asarray(observations), self.observation_shape
-        if shape[-1] == 1 and stacks.shape[-len(shape) :] != shape:
-            stacks = stacks[..., None]  # A stack of one frame may leave its axis out.
-        if stacks.shape[-len(shape) :] != shape:
-            raise UserError(
-                f"Expected observations of shape {shape}, got {np.shape(observations)}."
-            )
-        dtype = self._actor.spec.frame_dtype
-        if dtype == np.uint8 and not np.array_equal(stacks, stacks.astype(dtype)):
-            raise UserError("Expected pixels as whole numbers from 0 to 255.")
-        with self._config.active():
-            q = self._action_values(self.params, stacks.astype(dtype).reshape(-1, *shape))
-        return np.array(q).reshape(*stacks.shape[: -len(shape)], self.num_actions)
+        return self._apply(self._action_values, observations)
 
     def policy(self, observations: ArrayLike) -> np.ndarray:
-        """The regularized policy π: softmax(q / τ), or greedy without entropy."""
-        q = jnp.asarray(self.action_values(observations))
-        return np.array(self._experiment.regularizer(q).policy)
+        """The regularized policy π, which is greedy without a regularizer."""
+        return self._apply(self._policy, observations)
+
+    def actions(self, observations: ArrayLike) -> np.ndarray:
+        """The most likely action. Continuous ones run from −1 to 1, the ends of their bounds."""
+        if self._spec.is_continuous:
+            return self._apply(self._central_actions, observations)
+        return self.policy(observations).argmax(axis=-1)
 
     def evaluate(
         self, episodes: int = 100, *, seed: int = 0, video: str | Path | None = None
@@ -109,16 +109,47 @@ class SavedRun:
         own_seed = seeds.derive(self.record.seed, seeds.Stream.EVALUATION, seed, 0)
         with self._config.active(), contextlib.closing(make_env(self._experiment, copies)) as env:
             evaluator = Evaluator(self._experiment, env)
-            played = evaluator.episodes(self.params, own_seed, min_episodes=episodes)
+            played = evaluator.episodes(
+                self.params, self.agent_steps, own_seed, min_episodes=episodes
+            )
             if video:
                 rate = 60 / self._experiment.frame_skip if self._experiment.atari else 25
                 videos.write(Path(video), evaluator.film(played[0]), rate)
         return [episode.score for episode in played]
 
-    def _one_by_one(self, params: agent.Params, stacks: jax.Array) -> jax.Array:
+    def _apply(self, function: _OfStacks, observations: ArrayLike) -> np.ndarray:
+        stacks, shape = np.asarray(observations), self.observation_shape
+        if shape[-1] == 1 and stacks.shape[-len(shape) :] != shape:
+            stacks = stacks[..., None]  # A stack of one frame may leave its axis out.
+        if stacks.shape[-len(shape) :] != shape:
+            raise UserError(
+                f"Expected observations of shape {shape}, got {np.shape(observations)}."
+            )
+        dtype = self._spec.frame_dtype
+        if dtype == np.uint8 and not np.array_equal(stacks, stacks.astype(dtype)):
+            raise UserError("Expected pixels as whole numbers from 0 to 255.")
+        with self._config.active():
+            rows = self._one_by_one(function, self.params, stacks.astype(dtype).reshape(-1, *shape))
+        return np.array(rows).reshape(*stacks.shape[: -len(shape)], self.num_actions)
+
+    @staticmethod
+    def _map(function: _OfStacks, params: agent.Params, stacks: jax.Array) -> jax.Array:
         """Keeps each result independent of its batch, and memory bounded."""
+        return jax.lax.map(lambda stack: function(params, stack[None])[0], stacks, batch_size=32)
 
-        def values(stack: jax.Array) -> jax.Array:
-            return self._actor.network.action_values(params, stack[None], jnp.array(self._key))[0]
+    @property
+    def _values(self) -> ValueModel:
+        if not isinstance(self._model, ValueModel):
+            raise UserError("This run has continuous actions. Ask for its actions() instead.")
+        return self._model
 
-        return jax.lax.map(values, stacks, batch_size=32)
+    def _action_values(self, params: agent.Params, stacks: jax.Array) -> jax.Array:
+        return self._values.network.action_values(params, stacks, jnp.array(self._key))
+
+    def _policy(self, params: agent.Params, stacks: jax.Array) -> jax.Array:
+        key, steps = jnp.array(self._key), jnp.int32(self.agent_steps)
+        return self._values.policy(params, stacks, key, steps).policy
+
+    def _central_actions(self, params: agent.Params, stacks: jax.Array) -> jax.Array:
+        key, steps = jnp.array(self._key), jnp.int32(self.agent_steps)
+        return self._model.act(params, stacks, key, steps, training=False)

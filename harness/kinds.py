@@ -1,29 +1,40 @@
-"""What a suite does with a run, whatever its kind of experiment."""
+"""What can be done with a run, whatever its kind of experiment."""
 
-import contextlib
+import logging
+from typing import Any
 
+from harness import lifecycle
 from harness.config.load import Config
 from harness.footprint import Footprint
-from harness.loop import blueprint, training
+from harness.loop import training
 from harness.loop.pack import Pack
-from harness.loop.setup import make_env, rehearse_a_step
+from harness.settings import Experiment
 from harness.storage.folder import RunFolder
+from harness.tabular import lab
+from harness.tabular.settings import TabularExperiment
+
+logger = logging.getLogger(__name__)
+
+# Each of these modules has the three functions below.
+_KINDS: dict[type, Any] = {Experiment: training, TabularExperiment: lab}
 
 
-def footprint(config: Config) -> Footprint:
+def footprint(config: Config[Any]) -> Footprint:
     """Also finds the faults that show when the networks are built."""
     with config.active():
-        return blueprint.footprint(config.experiment)
+        found: Footprint = _KINDS[type(config.experiment)].footprint(config.experiment)
+        return found
 
 
-def rehearse(config: Config) -> None:
-    """Calls all of the user's code that the run would, and allocates nothing."""
-    experiment = config.experiment
+def rehearse(config: Config[Any]) -> None:
+    """Calls all of the user's code that the run would, and trains nothing."""
     with config.active():
-        with contextlib.closing(make_env(experiment, 1)) as env:
-            blueprint.Blueprint(experiment, env)
-        rehearse_a_step(experiment)
+        _KINDS[type(config.experiment)].rehearse(config.experiment)
 
 
-def run(folder: RunFolder, config: Config, pack: Pack) -> None:
-    training.train_in(folder, config, pack)
+def run(folder: RunFolder, config: Config[Any], pack: Pack) -> None:
+    with config.active():
+        if lifecycle.is_finished(folder, config):
+            logger.info(f"{folder.path} is finished. Raise Runner.num_iterations to extend it.")
+        else:
+            _KINDS[type(config.experiment)].run(folder, config, pack)

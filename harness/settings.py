@@ -11,6 +11,7 @@ from harness.envs.names import Family
 from harness.errors import SettingError
 from harness.networks.torsos import NatureTorso, Torso
 from harness.ranges import MAX_STEPS, Count, CountOrZero, Decay, Fraction, NonNegative, Positive
+from harness.rules import combinations, weights
 from harness.rules.heads import Head
 from harness.rules.regularizers import Regularizer
 
@@ -89,6 +90,25 @@ class Network:
 
 
 @dataclasses.dataclass(frozen=True)
+class PolicyNetwork:
+    """The second network of explicit KL. It has the first one's torso and hidden layer."""
+
+    fit: Literal["direct", "indirect"] = "indirect"
+
+
+@dataclasses.dataclass(frozen=True)
+class ActorCritic:
+    num_critics: Annotated[int, Meta(ge=1, le=20)] = 2
+    target_update_rate: Annotated[float, Meta(gt=0, le=1)] = 0.005  # Per update.
+    actor_loss: Literal["reparameterized", "importance_sampling", "weighted_likelihood"] = (
+        "reparameterized"
+    )
+    action_samples: Annotated[int, Meta(ge=2, le=1024)] = 16  # Unless reparameterized.
+    tune_temperature: bool = True  # From Entropy.tau on.
+    target_entropy: float | None = None  # None is −1 for each dimension.
+
+
+@dataclasses.dataclass(frozen=True)
 class Checkpoints:
     period_seconds: NonNegative = 600.0
     max_time_share: Annotated[float, Meta(gt=0, le=1)] = 0.02
@@ -107,6 +127,8 @@ class Experiment:
     agent: Agent
     network: Network
     regularizer: Regularizer
+    policy_network: PolicyNetwork | None
+    actor_critic: ActorCritic | None
     replay: ReplayBuffer
     checkpoints: Checkpoints
 
@@ -159,9 +181,31 @@ class Experiment:
                 "ReplayBuffer.max_capacity",
                 "Environment.num_envs",
             )
-        if agent.acting == "sample" and not self.regularizer.temperature:
+        self._check_regularizer()
+
+    def _check_regularizer(self) -> None:
+        regularizer = self.regularizer
+        combinations.check_deep(regularizer)
+        if self.agent.acting == "sample" and not (regularizer.has_entropy or regularizer.has_kl):
             raise SettingError(
                 "Agent.acting = 'sample' needs Entropy.tau above 0, or the policy is greedy. "
                 "Add --gin_files=gin/regularizers/entropy.gin.",
                 "Agent.acting",
+            )
+        if self.agent.double_dqn and regularizer.has_memory:
+            raise SettingError(
+                "Agent.double_dqn chooses which value network gives the policy, but with KL or "
+                "averaging the second network gives it.",
+                "Agent.double_dqn",
+            )
+        if not self.actor_critic:
+            return
+        combinations.check_continuous(regularizer)
+        is_a_start = regularizer.has_entropy and not weights.is_scheduled(regularizer.tau)
+        if self.actor_critic.tune_temperature and not is_a_start:
+            raise SettingError(
+                "A tuned temperature starts from Entropy.tau, which must be one number above 0. "
+                "For anything else, bind ActorCritic.tune_temperature = False.",
+                "Entropy.tau",
+                "ActorCritic.tune_temperature",
             )

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from harness import games
 from harness.config import shipped, statements, values
 from harness.config.statements import Binding, Opened, Statement
-from harness.envs.names import GYMNAX_STEP_LIMITS
+from harness.envs.names import GYMNAX_CONTINUOUS, GYMNAX_STEP_LIMITS
 from harness.errors import UserError, suggest
 
 MAX_RUNS = 100_000
@@ -24,7 +24,8 @@ class Suite(NamedTuple):
 
 
 def _gymnax(minatar: bool) -> tuple[str, ...]:
-    return tuple(name for name in GYMNAX_STEP_LIMITS if name.endswith("MinAtar") == minatar)
+    discrete = (name for name in GYMNAX_STEP_LIMITS if name not in GYMNAX_CONTINUOUS)
+    return tuple(name for name in discrete if name.endswith("MinAtar") == minatar)
 
 
 SUITES = {
@@ -34,6 +35,10 @@ SUITES = {
     "atari5": Suite(("BattleZone", "DoubleDunk", "NameThisGame", "Phoenix", "Qbert")),
     "minatar": Suite(_gymnax(minatar=True), "gin/envs/minatar.gin"),
     "classic": Suite(_gymnax(minatar=False), "gin/envs/classic.gin"),
+    "mujoco": Suite(
+        ("Ant-v5", "HalfCheetah-v5", "Hopper-v5", "Humanoid-v5", "Walker2d-v5"),
+        "gin/envs/mujoco.gin",
+    ),
 }
 
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Hashable, Sequence
 from pathlib import Path
 
-from harness import games, kinds
+from harness import games, kinds, lifecycle
 from harness.config import load, statements, values
 from harness.config.load import Config
 from harness.config.statements import Binding, Statement
@@ -152,11 +152,7 @@ def _begun(
         settings = cell.config.settings | {"Runner.seed": values.to_gin(seed)}
         path = base / cell.folder(seed)
         if saved := folder.read_matching(path, settings, cell.config.defaults):
-            if saved.agent_steps > (total := cell.config.experiment.total_steps):
-                raise UserError(
-                    f"The run in {path} has reached step {saved.agent_steps:,}, past the "
-                    f"{total:,} that Runner.num_iterations allows."
-                )
+            lifecycle.require_within(saved.agent_steps, cell.config.experiment.total_steps, path)
             begun[cell.folder(seed)] = saved
     checked = {relative.parts[0] for relative in begun}
     for variant in variants:

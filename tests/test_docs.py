@@ -4,7 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from harness.config.load import SECTIONS, SWITCHED
+from harness.config.experiments import SECTIONS, SWITCHED
 from harness.config.values import to_gin
 
 ROOT = Path(__file__).parents[1]

@@ -1,17 +1,19 @@
 """regrl's own run folders."""
 
+import zipfile
 from pathlib import Path
 
 import numpy as np
 
 from analysis.runs import Origin, Run, State
-from harness.storage import logs, record, ticket
+from harness.errors import UserError
+from harness.storage import folder, logs, record, ticket
 
 
-def read(folder: Path, phase: str) -> Run:
-    if (folder / ticket.FILE_NAME).exists() and not (folder / record.FILE_NAME).exists():
-        return _not_begun(folder)
-    saved, rows = record.read(folder), logs.read_metrics(folder)
+def read(path: Path, phase: str) -> Run:
+    if (path / ticket.FILE_NAME).exists() and not (path / record.FILE_NAME).exists():
+        return _not_begun(path)
+    saved, rows = record.read(path), logs.read_metrics(path)
     settings = record.fixed_settings(saved.settings)
     for key in ("Runner.seed", "Environment.name"):
         settings.pop(key, None)
@@ -24,7 +26,7 @@ def read(folder: Path, phase: str) -> Run:
         game=saved.environment,
         seed=str(saved.seed),
         origin=Origin.FOLDER,
-        source=str(folder),
+        source=str(path),
         protocol=_protocol(saved),
         scores=np.array([row[f"{phase}_return"] for row in rows], float),
         frames=np.array([row["frames"] for row in rows], np.int64),
@@ -32,17 +34,31 @@ def read(folder: Path, phase: str) -> Run:
         error=saved.error,
         settings=settings,
         has_own_step_limit=step_limit == str(saved.own_step_limit),
+        logged={
+            name: np.array([row[name] for row in rows], float)
+            for name in (rows[0] if rows else ())
+            if name not in logs.COUNT_COLUMNS
+        },
     )
 
 
-def _not_begun(folder: Path) -> Run:
-    planned = ticket.read(folder)
+def policy_path(run: Path) -> np.ndarray:
+    """A tabular run's policies, [iterations, states, actions]."""
+    try:
+        with np.load(run / folder.HISTORY) as history:
+            return np.array(history[folder.POLICY_PATH])
+    except (OSError, ValueError, KeyError, zipfile.BadZipFile) as error:
+        raise UserError(f"{run / folder.HISTORY} is missing or damaged: {error}") from error
+
+
+def _not_begun(path: Path) -> Run:
+    planned = ticket.read(path)
     return Run(
         agent=planned.label,
         game=planned.environment,
         seed=str(planned.seed),
         origin=Origin.FOLDER,
-        source=str(folder),
+        source=str(path),
         protocol="",
         scores=np.zeros(0),
         frames=np.zeros(0, np.int64),
@@ -51,7 +67,7 @@ def _not_begun(folder: Path) -> Run:
 
 
 def _protocol(saved: record.Record) -> str:
-    details = []
+    details = ["exact returns, with an iteration for a frame"] * (saved.protocol == "tabular")
     if saved.protocol == "fast":
         details.append(f"{saved.settings.get('Environment.num_envs')} copies")
     if stickiness := saved.settings.get("Atari.sticky_action_probability"):

@@ -11,7 +11,7 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 
 from analysis.comparison import Comparison
-from analysis.outputs import style
+from analysis.outputs import inner_figures, style
 from analysis.outputs.markup import wrap
 from analysis.outputs.style import Looks
 from analysis.outputs.tables import METRIC_TITLES
@@ -67,7 +67,11 @@ def curves(comparison: Comparison, looks: Looks) -> Figure | None:
         for agent, rows in table.groupby("agent"):
             _curve(axes, rows.frames, rows[metric], agent, looks)
         title = f"{METRIC_TITLES[metric]} over {count_text(len(comparison.games), 'game')}"
-        axes.set(title=title, xlabel="Frames", ylabel=wrap(comparison.normalization.title, 40))
+        axes.set(
+            title=title,
+            xlabel=comparison.time_unit,
+            ylabel=wrap(comparison.normalization.title, 40),
+        )
         style.frames_axis(axes)
         _score_axis(axes.yaxis, comparison)
     looks.add_legend(figure, [agent for agent in comparison.agents if agent in set(table.agent)])
@@ -89,7 +93,7 @@ def game_curves(comparison: Comparison, looks: Looks) -> Figure | None:
         axes.set_title(wrap(game, 24))
         style.frames_axis(axes, ticks=3)
     for axes in panels[-6:]:
-        axes.set_xlabel("Frames")
+        axes.set_xlabel(comparison.time_unit)
     figure.supylabel("Raw score", size=9)
     drawn = set(spread.index.get_level_values("agent"))
     looks.add_legend(figure, [agent for agent in comparison.agents if agent in drawn])
@@ -153,6 +157,8 @@ class Kind(NamedTuple):
 
 
 KINDS = (
+    Kind(inner_figures.errors, "Means over MDPs and seeds. Values below 1e-12 are drawn there."),
+    Kind(inner_figures.simplex, "The policy at each iteration in one MDP. A ring marks the last."),
     Kind(intervals, "Aggregate scores with 95% intervals. A lower optimality gap is better."),
     Kind(curves, "Mean and median over games, against frames."),
     Kind(improvement, "The difference from the baseline on each game, sorted."),
@@ -160,6 +166,7 @@ KINDS = (
     Kind(profiles, "Performance profiles with pointwise 95% bands."),
     Kind(sweeps, "Agents that differ in one setting alone, with 95% intervals."),
     Kind(game_curves, "The mean of each game's runs. A band spans the lowest and highest run."),
+    Kind(inner_figures.diagnostics, "What the runs logged about their policies, as means of runs."),
 )
 
 

@@ -39,9 +39,9 @@ class Looks:
     def colour(self, agent: str) -> str:
         return _COLOURS[self._places[agent] % len(_COLOURS)]
 
-    def line(self, agent: str) -> dict[str, Any]:
+    def line(self, agent: str, **changes: Any) -> dict[str, Any]:
         dashes = _DASHES[self._places[agent] // 6 % len(_DASHES)]
-        return {"color": self.colour(agent), "linestyle": dashes, "linewidth": 1.4}
+        return {"color": self.colour(agent), "linestyle": dashes, "linewidth": 1.4, **changes}
 
     def add_legend(self, figure: Figure, agents: Sequence[str]) -> None:
         """Below the axes, in a strip by which the figure grows."""

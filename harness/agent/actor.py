@@ -1,16 +1,15 @@
 """Stacking frames and choosing actions."""
 
 import dataclasses
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from harness.agent.model import Model
 from harness.envs.step import Spec, Step
-from harness.networks.value_network import Params, ValueNetwork
-from harness.rules.regularizers import Regularizer
+from harness.networks.value_network import Params
 
 
 class ActorState(NamedTuple):
@@ -18,6 +17,7 @@ class ActorState(NamedTuple):
     actions: Array  # Chosen for that stack, and not yet played.
     steps: Array
     key: Array
+    trained_steps: Array | None = None  # In evaluation, the step at which training stands.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,22 +25,18 @@ class Actor:
     spec: Spec
     num_envs: int
     stack_size: int
-    network: ValueNetwork
-    regularizer: Regularizer  # Whose π is sampled. The empty one is greedy.
-    epsilon: Callable[[Array], Array | float]
+    model: Model
+    is_training: bool
 
-    def init(self, key: Array) -> ActorState:
+    def init(self, key: Array, trained_steps: int = 0) -> ActorState:
         shape = (self.num_envs, *self.spec.frame_shape, self.stack_size)
         return ActorState(
             stack=jnp.zeros(shape, self.spec.frame_dtype),
-            actions=jnp.zeros(self.num_envs, jnp.int32),
+            actions=jnp.zeros((self.num_envs, *self.spec.action_shape), self.spec.action_dtype),
             steps=jnp.zeros((), jnp.int32),
             key=key,
+            trained_steps=None if self.is_training else jnp.int32(trained_steps),
         )
-
-    def probabilities(self, q: Array, steps: Array) -> Array:
-        epsilon = self.epsilon(steps)
-        return (1 - epsilon) * self.regularizer(q).policy + epsilon / self.spec.num_actions
 
     def act(self, params: Params, state: ActorState, step: Step) -> ActorState:
         first = jnp.reshape(step.first, (-1,) + (1,) * (state.stack.ndim - 1))
@@ -48,7 +44,7 @@ class Actor:
         stack = jnp.concatenate([history, step.frame[..., None]], axis=-1)
         steps = state.steps + self.num_envs * step.played
 
-        draw_key, choice_key = jax.random.split(jax.random.fold_in(state.key, steps))
-        q = self.network.action_values(params, stack, draw_key)
-        actions = jax.random.categorical(choice_key, jnp.log(self.probabilities(q, steps)))
-        return ActorState(stack, actions, steps, state.key)
+        key = jax.random.fold_in(state.key, steps)
+        now = steps if state.trained_steps is None else state.trained_steps
+        actions = self.model.act(params, stack, key, now, training=self.is_training)
+        return state._replace(stack=stack, actions=actions, steps=steps)

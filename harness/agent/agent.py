@@ -1,7 +1,6 @@
 """An actor and a learner over one state. Both drivers call these functions."""
 
 import dataclasses
-import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -11,11 +10,14 @@ from jax import Array
 from harness import settings
 from harness.agent import schedule
 from harness.agent.actor import Actor, ActorState
+from harness.agent.actor_critic_model import ActorCriticModel
 from harness.agent.learner import Learner, LearnerState
+from harness.agent.model import Model
+from harness.agent.value_model import ValueModel
 from harness.envs.step import Spec, Step
+from harness.errors import SettingError
 from harness.networks.value_network import Params, ValueNetwork
 from harness.replay.buffer import Replay, ReplayState
-from harness.rules.regularizers import Regularizer
 
 
 class State(NamedTuple):
@@ -50,7 +52,7 @@ class Agent:
 
     def init(self, weights_key: Array, actor_key: Array, learner_key: Array) -> State:
         actor = self.actor.init(actor_key)
-        params = self.actor.network.initial_params(weights_key, actor.stack)
+        params = self.actor.model.initial_params(weights_key, actor.stack)
         if self.learner is None:
             return State(params, actor)
         learner = self.learner.init(learner_key, params)
@@ -86,10 +88,7 @@ class Agent:
 
 def for_training(experiment: settings.Experiment, spec: Spec) -> Agent:
     agent, num_envs = experiment.agent, experiment.environment.num_envs
-    actor = dataclasses.replace(
-        for_evaluation(experiment, spec, num_envs).actor,
-        epsilon=functools.partial(schedule.training_epsilon, agent),
-    )
+    model = _model(experiment, spec)
     replay = Replay(
         spec=spec,
         num_envs=num_envs,
@@ -99,19 +98,30 @@ def for_training(experiment: settings.Experiment, spec: Spec) -> Agent:
         gamma=agent.gamma,
         prioritized=experiment.replay.prioritized,
     )
-    batch_size = experiment.replay.batch_size
-    learner = Learner(agent, batch_size, actor.network, experiment.regularizer, replay)
-    return Agent(actor, learner, experiment.runner.clip_rewards)
+    return Agent(
+        Actor(spec, num_envs, agent.stack_size, model, is_training=True),
+        Learner(agent, experiment.replay.batch_size, model, replay),
+        experiment.runner.clip_rewards,
+    )
 
 
 def for_evaluation(experiment: settings.Experiment, spec: Spec, num_envs: int) -> Agent:
-    agent, network = experiment.agent, experiment.network
-    actor = Actor(
-        spec=spec,
-        num_envs=num_envs,
-        stack_size=agent.stack_size,
-        network=ValueNetwork(network.torso, network.hidden_units, agent.head, spec.num_actions),
-        regularizer=experiment.regularizer if agent.acting == "sample" else Regularizer(),
-        epsilon=lambda steps: agent.epsilon_eval,
-    )
-    return Agent(actor)
+    stack_size, model = experiment.agent.stack_size, _model(experiment, spec)
+    return Agent(Actor(spec, num_envs, stack_size, model, is_training=False))
+
+
+def _model(experiment: settings.Experiment, spec: Spec) -> Model:
+    agent, regularizer, options = experiment.agent, experiment.regularizer, experiment.actor_critic
+    if spec.is_continuous != bool(options):
+        has, use = ("continuous", "sac") if spec.is_continuous else ("discrete", "dqn")
+        raise SettingError(
+            f"{experiment.environment.name} has {has} actions, which this agent cannot take. "
+            f"Choose another --env, or an agent such as gin/{use}.gin.",
+            "Environment.name",
+        )
+    layers = experiment.network
+    network = ValueNetwork(layers.torso, layers.hidden_units, agent.head, spec.num_actions)
+    if options:
+        critic = network.clone(num_actions=1)
+        return ActorCriticModel(agent, options, critic, spec.num_actions, regularizer)
+    return ValueModel(agent, network, regularizer, experiment.policy_network)

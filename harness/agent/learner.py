@@ -1,4 +1,4 @@
-"""One gradient step toward the regularized backup, for any head."""
+"""One gradient step on a batch from the replay, for any model."""
 
 import dataclasses
 from typing import Any, NamedTuple
@@ -10,12 +10,12 @@ from jax import Array
 
 from harness import settings
 from harness.agent import schedule
-from harness.networks.value_network import Params, ValueNetwork
-from harness.replay.buffer import Batch, Replay, ReplayState
-from harness.rules.backup import of_action, regularized_backup
-from harness.rules.regularizers import Regularizer
+from harness.agent.model import Model
+from harness.networks.value_network import Params
+from harness.replay.buffer import Replay, ReplayState
 
 NEVER = -1
+DIAGNOSED_STATES = 256
 
 
 class LearnerState(NamedTuple):
@@ -32,8 +32,7 @@ class LearnerState(NamedTuple):
 class Learner:
     agent: settings.Agent
     batch_size: int
-    network: ValueNetwork
-    regularizer: Regularizer
+    model: Model
     replay: Replay
 
     def init(self, key: Array, params: Params) -> LearnerState:
@@ -47,61 +46,41 @@ class Learner:
             diverged_at=jnp.full((), NEVER, jnp.int32),
         )
 
-    def loss(
-        self, params: Params, target_params: Params, batch: Batch, key: Array
-    ) -> tuple[Array, Array]:
-        """The weighted mean loss, and the loss of each transition."""
-        network, head = self.network, self.network.head
-        draws = head.draw(key, len(batch.a_tm1))
-
-        # The compiler drops each of these passes whose result the backup does not use.
-        [for_bonus] = network.outputs(target_params, batch.s_tm1, draws.mean)
-        for_policy, outputs_t = network.outputs(target_params, batch.s_t, draws.mean, draws.target)
-        if self.agent.double_dqn:
-            [for_policy] = network.outputs(jax.lax.stop_gradient(params), batch.s_t, draws.mean)
-        backup = regularized_backup(
-            self.regularizer,
-            q_tm1=head.mean(for_bonus),
-            a_tm1=batch.a_tm1,
-            r_t=batch.r_t,
-            discount_t=batch.discount_t,
-            q_t=head.mean(for_policy),
-        )
-
-        [outputs_tm1] = network.outputs(params, batch.s_tm1, draws.online)
-        losses = head.losses(of_action(outputs_tm1, batch.a_tm1), outputs_t, backup, draws)
-        return jnp.mean(batch.weights * losses), losses
-
     def update(
         self, params: Params, state: LearnerState, replay: ReplayState
     ) -> tuple[Params, LearnerState, ReplayState]:
         sample_key, draw_key = jax.random.split(jax.random.fold_in(state.key, state.updates))
         batch = self.replay.sample(replay, sample_key, self.batch_size)
-        (loss, losses), grads = jax.value_and_grad(self.loss, has_aux=True)(
-            params, state.target_params, batch, draw_key
+        step = schedule.step_of_update(self.agent, state.updates)
+        (total, losses), grads = jax.value_and_grad(self.model.losses, has_aux=True)(
+            params, state.target_params, batch, draw_key, step
         )
         changes, optimizer_state = self.agent.optimizer.update(grads, state.optimizer_state, params)
         params = optax.apply_updates(params, changes)
 
-        refresh = schedule.refresh_follows(self.agent, state.updates)
-        diverged = (state.diverged_at == NEVER) & ~jnp.isfinite(loss)
-        step = schedule.step_of_update(self.agent, state.updates)
+        target_params, refreshed = self.model.next_target(
+            params, state.target_params, state.updates
+        )
+        diverged = (state.diverged_at == NEVER) & ~jnp.isfinite(total)
         state = state._replace(
-            target_params=_choose(refresh, params, state.target_params),
+            target_params=target_params,
             optimizer_state=optimizer_state,
             updates=state.updates + 1,
-            refreshes=state.refreshes + refresh,
-            loss_sum=_kahan_add(state.loss_sum, loss),
+            refreshes=state.refreshes + refreshed,
+            loss_sum=_kahan_add(state.loss_sum, jnp.mean(batch.weights * losses)),
             diverged_at=jnp.where(diverged, step, state.diverged_at),
         )
         return params, state, self.replay.reprioritize(replay, batch, losses)
 
-
-def _choose(condition: Array, new: Params, old: Params) -> Params:
-    """A branch saves a CPU a pass over the weights, but would make the host wait for a GPU."""
-    if jax.default_backend() == "cpu":
-        return jax.lax.cond(condition, lambda: new, lambda: old)
-    return optax.tree.where(condition, new, old)
+    def diagnose(
+        self, params: Params, state: LearnerState, replay: ReplayState
+    ) -> dict[str, Array]:
+        """On states from the replay, with keys that no update uses."""
+        key = jax.random.fold_in(state.key, -1 - state.updates)
+        sample_key, draw_key = jax.random.split(key)
+        batch = self.replay.sample(replay, sample_key, min(8 * self.batch_size, DIAGNOSED_STATES))
+        step = schedule.step_of_update(self.agent, state.updates)
+        return self.model.diagnose(params, state.target_params, batch.s_tm1, draw_key, step)
 
 
 def _kahan_add(total: Array, value: Array) -> Array:

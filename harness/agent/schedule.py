@@ -34,3 +34,17 @@ def step_of_update(agent: settings.Agent, index: Int) -> Int:
 def refresh_follows(agent: settings.Agent, index: Array) -> Array:
     """Whether a multiple of the target period falls on this update or before the next."""
     return -step_of_update(agent, index) % agent.target_update_period < agent.update_period
+
+
+def refreshes_before(agent: settings.Agent, steps: Array) -> Array:
+    """How many times the target has been refreshed when the update at this step begins."""
+    index, period = updates_due(agent, steps - 1), agent.target_update_period
+    passed = -step_of_update(agent, 0) // period - -step_of_update(agent, index) // period
+    return jnp.minimum(passed, index)
+
+
+def stalest_step(agent: settings.Agent, start: int, end: int) -> int:
+    """The last step in (start, end] that comes just before a refresh, or else `end`."""
+    multiple = end // agent.target_update_period * agent.target_update_period
+    before = multiple // agent.update_period * agent.update_period - 1
+    return before if before > max(start, step_of_update(agent, 0)) else end

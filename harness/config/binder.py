@@ -3,12 +3,12 @@
 import dataclasses
 import functools
 import typing
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import Any, TypeVar
 
 import gin
 
-from harness.config import user_code, values
+from harness.config import shipped, user_code, values
 from harness.config.statements import Binding, Macro, Reference, binding_key
 from harness.errors import SettingError, UserError, suggest
 
@@ -43,18 +43,30 @@ class Binder:
             self.effective[binding.key] = values.to_gin(value)
             self.user_code.bind(binding, self._evaluate(value, binding.place, lazily=True))
 
-    def build(self, section: type[Section], scope: str = "") -> Section:
+    def build(
+        self, section: type[Section], scope: str = "", without: Container[str] = ()
+    ) -> Section:
+        """The fields in `without` keep their defaults, and do not count as read."""
         annotations = _annotations(self._sections[section.__name__])
         arguments = {
             field.name: self._setting(
                 scope, section, field.name, annotations[field.name], field.default
             )
             for field in dataclasses.fields(typing.cast(Any, section))
+            if field.name not in without
         }
         return section(**arguments)
 
     def build_if_enabled(self, section: type[Section]) -> Section | None:
-        return self.build(section) if self._setting("", section, SWITCH, bool, False) else None
+        return self.build(section) if self.is_enabled(section) else None
+
+    def is_enabled(self, section: type) -> bool:
+        return bool(self._setting("", section, SWITCH, bool, False))
+
+    def peek(self, section: type, field: str) -> Any:
+        """One setting, which decides whether others are read."""
+        [found] = (one for one in dataclasses.fields(section) if one.name == field)
+        return self._setting("", section, field, _annotations(section)[field], found.default)
 
     def is_bound(self, key: str) -> bool:
         return key in self.bindings
@@ -81,9 +93,15 @@ class Binder:
             return f": no setting uses the macro %{binding.key}"
         if binding.scope:
             return f": {binding.name} is not used in the scope {binding.scope}"
-        if self._sections.get(binding.name) in self._switched:
-            return f". Add --gin_files=gin/regularizers/{binding.name.lower()}.gin"
+        if any(key.startswith(f"{binding.name}.") for key in self._read_fields):
+            return ": it has no effect with these settings"
+        if (file := f"regularizers/{binding.name.lower()}.gin") in shipped.NAMES:
+            return f". Add --gin_files=gin/{file}"
         return f": it does not use {binding.name}"
+
+    @property
+    def _read_fields(self) -> list[str]:
+        return [key for key in self.effective if not key.endswith(f".{SWITCH}")]
 
     def _is_for_user_code(self, binding: Binding) -> bool:
         return bool(binding.field) and binding.name not in self._sections

@@ -5,38 +5,16 @@ import dataclasses
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any, Generic, TypeVar
 
-from harness import settings
-from harness.config import shipped, statements, user_code, values
+from harness.config import experiments, shipped, statements, user_code, values
 from harness.config.binder import Binder
+from harness.config.experiments import SECTIONS, SWITCHED, AnyExperiment
 from harness.config.statements import Binding, Import, Opened, Statement
-from harness.envs.atari import Atari
-from harness.envs.names import Family, identify
 from harness.errors import SettingError, UserError
-from harness.networks import torsos
-from harness.rules import heads
-from harness.rules.regularizers import Entropy, Munchausen, Regularizer
 from harness.storage.record import fixed_settings
 
-SECTIONS = (
-    settings.Runner,
-    settings.Environment,
-    Atari,
-    settings.Agent,
-    settings.Adam,
-    settings.ReplayBuffer,
-    settings.Network,
-    settings.Checkpoints,
-    heads.ScalarHead,
-    heads.CategoricalHead,
-    heads.QuantileHead,
-    heads.ImplicitQuantileHead,
-    torsos.NatureTorso,
-    torsos.ImpalaTorso,
-    torsos.MinAtarTorso,
-    torsos.MLPTorso,
-)
-SWITCHED = (Entropy, Munchausen)
+Kind = TypeVar("Kind", bound=AnyExperiment, covariant=True)
 
 _FLAG_SETTINGS = {
     "env": ("Environment", "name"),
@@ -47,8 +25,8 @@ _FLAG_SETTINGS = {
 
 
 @dataclasses.dataclass(frozen=True)
-class Config:
-    experiment: settings.Experiment
+class Config(Generic[Kind]):
+    experiment: Kind
     label: str
     settings: dict[str, str]  # Every effective setting, as gin text.
     imports: list[str]
@@ -114,7 +92,7 @@ def load(
     env: str | None = None,
     seed: int | None = None,
     label: str | None = None,
-) -> Config:
+) -> Config[Any]:
     """Later files override earlier ones, bindings override files, and keywords override both."""
     by_file = [statements.read_file(str(name)) for name in gin_files]
     bindings = [statement for text in gin_bindings for statement in statements.read_binding(text)]
@@ -131,27 +109,21 @@ def flag_bindings(**flags: str | int | None) -> list[Binding]:
     ]
 
 
-def assemble(by_file: Sequence[Sequence[Statement]], overrides: Sequence[Statement]) -> Config:
+def assemble(by_file: Sequence[Sequence[Statement]], overrides: Sequence[Statement]) -> Config[Any]:
     """Leaves it to the caller to refuse bindings that nothing reads."""
     read = [statement for file in (*by_file, overrides) for statement in file]
-    _refuse_two_experiments(read)
+    _refuse_rival_files(read)
 
     imports = [statement for statement in read if isinstance(statement, Import)]
     for statement in imports:
         user_code.import_module(statement)
     bindings = (s for s in read if isinstance(s, Binding) and not _is_saved_label(s))
     binder = Binder(bindings, SECTIONS, SWITCHED)
-    if not binder.is_bound("Agent.head"):
-        raise UserError("No agent is chosen. Start with an experiment: --gin_files=gin/m_iqn.gin.")
     with _active(binder):
-        experiment = _build_experiment(binder)
+        experiment = experiments.build(binder)
 
     label = experiment.runner.label or _default_label(by_file)
-    resolved = {
-        "Runner.label": label,
-        "Runner.max_steps_per_episode": experiment.runner.max_steps_per_episode,
-        "Environment.name": experiment.environment.name,
-    }
+    resolved = {"Runner.label": label, **experiments.resolved(experiment)}
     effective = binder.effective | {key: values.to_gin(value) for key, value in resolved.items()}
     modules = list(dict.fromkeys(statement.module for statement in imports))
     return Config(experiment, label, effective, modules, binder)
@@ -166,40 +138,19 @@ def _active(binder: Binder) -> Iterator[None]:
         raise binder.with_place(error) from error
 
 
-def _build_experiment(binder: Binder) -> settings.Experiment:
-    runner, environment = binder.build(settings.Runner), binder.build(settings.Environment)
-    found = identify(environment.name)
-    step_limit = runner.max_steps_per_episode or found.step_limit
-    return settings.Experiment(
-        runner=dataclasses.replace(runner, max_steps_per_episode=step_limit),
-        environment=dataclasses.replace(environment, name=found.name),
-        family=found.family,
-        own_step_limit=found.step_limit,
-        atari=binder.build(Atari) if found.family == Family.ATARI else None,
-        agent=binder.build(settings.Agent),
-        network=binder.build(settings.Network),
-        regularizer=Regularizer(
-            entropy=binder.build_if_enabled(Entropy),
-            munchausen=binder.build_if_enabled(Munchausen),
-        ),
-        replay=binder.build(settings.ReplayBuffer),
-        checkpoints=binder.build(settings.Checkpoints),
-    )
-
-
-def _refuse_two_experiments(read: list[Statement]) -> None:
-    chosen = dict.fromkeys(
-        file.path
-        for file in read
-        if isinstance(file, Opened)
-        and (file.is_saved_config or file.path in shipped.EXPERIMENTS)
-        and shipped.EXPERIMENTS.isdisjoint(file.included_by)
-    )
-    if len(chosen) > 1:
-        raise UserError(
-            f"{' and '.join(f'{path.parent.name}/{path.name}' for path in chosen)} are each a "
-            "whole experiment. Choose one, and add regularizers to it from gin/regularizers/."
+def _refuse_rival_files(read: list[Statement]) -> None:
+    """Files add up in any order, so two that decide the same thing cannot both be meant."""
+    opened = [file for file in read if isinstance(file, Opened)]
+    for rivals, reason in shipped.RIVALS.items():
+        chosen = dict.fromkeys(
+            file.path
+            for file in opened
+            if file.path in rivals or (file.is_saved_config and rivals == shipped.EXPERIMENTS)
+            if rivals.isdisjoint(file.included_by)
         )
+        if len(chosen) > 1:
+            names = " and ".join(f"{path.parent.name}/{path.name}" for path in chosen)
+            raise UserError(f"{names} {reason}")
 
 
 def _is_saved_label(binding: Binding) -> bool:
@@ -209,15 +160,14 @@ def _is_saved_label(binding: Binding) -> bool:
 
 def _default_label(by_file: Sequence[Sequence[Statement]]) -> str:
     """The stems of the files that choose the agent, then of those that switch on regularizers."""
-    switches = {f"{section.__name__}.enabled" for section in SWITCHED}
     agents, regularizers = [], []
     for opened, *rest in by_file:
         assert isinstance(opened, Opened)
         bound = {s.key: s.value for s in rest if isinstance(s, Binding)}
         if opened.is_saved_config and "Runner.label" in bound:
             agents.append(str(bound["Runner.label"]))
-        elif "Agent.head" in bound:
+        elif bound.keys() & experiments.AGENT_CHOICES:
             agents.append(opened.path.stem)
-        elif bound.keys() & switches:
+        elif bound.keys() & experiments.REGULARIZER_CHOICES or opened.path in shipped.SCHEMES:
             regularizers.append(opened.path.stem)
     return "+".join(dict.fromkeys([*agents, *sorted(regularizers)])) or "agent"

@@ -7,13 +7,29 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 ROOT = _PACKAGE if (_PACKAGE / "gin").is_dir() else _PACKAGE.parent
 
 
-def _files(names: str) -> frozenset[Path]:
-    return frozenset(ROOT / "gin" / f"{name}.gin" for name in names.split())
+def _files(names: str, folder: str = "") -> frozenset[Path]:
+    return frozenset(ROOT / "gin" / folder / f"{name}.gin" for name in names.split())
 
 
-EXPERIMENTS = _files("dqn c51 rainbow qr_dqn iqn m_dqn m_c51 m_qr_dqn m_iqn")
-ADDITIONS = _files(
-    "fast smoke envs/classic envs/minatar regularizers/entropy regularizers/munchausen"
+EXPERIMENTS = _files("dqn c51 rainbow qr_dqn iqn m_dqn m_c51 m_qr_dqn m_iqn sac m_sac tabular")
+PRESETS = _files("fast smoke") | _files("classic minatar mujoco garnets", "envs")
+REGULARIZERS = _files(
+    "entropy kl munchausen averaging tsallis plain_evaluation entropy_evaluation", "regularizers"
 )
-FILES = EXPERIMENTS | ADDITIONS
+SCHEMES = _files(
+    "value_iteration soft_q_learning mellowmax softmax_dqn dpp speedy_q_learning cvi munchausen_vi "
+    "advantage_learning trpo mpo politex momentum_vi momentum_dqn softened_lspi",
+    "schemes",
+)
+FILES = EXPERIMENTS | PRESETS | REGULARIZERS | SCHEMES
+NAMES = frozenset(file.relative_to(ROOT / "gin").as_posix() for file in FILES)
 BY_STEM = {file.stem: file for file in sorted(FILES)}
+
+RIVALS = {
+    EXPERIMENTS: "are each a whole experiment. Choose one, and add regularizers to it from "
+    "gin/regularizers/.",
+    SCHEMES: "are each a whole scheme. Choose one, or combine files from gin/regularizers/.",
+    _files("plain_evaluation entropy_evaluation", "regularizers"): "are two types of evaluation, "
+    "and a backup has one.",
+    _files("regularizers/tsallis schemes/mellowmax"): "each take the entropy's place.",
+}

@@ -115,7 +115,7 @@ def _locate(name: str, place: str, parents: tuple[Path, ...]) -> Path:
     for root in roots:
         if (path := root / Path(name).expanduser()).is_file():
             return path.resolve()
-    known = (file.relative_to(shipped.ROOT).as_posix() for file in shipped.FILES)
+    known = (f"gin/{name}" for name in sorted(shipped.NAMES))
     raise UserError(f"{place}: there is no gin file {name}.{suggest(name, known)}")
 
 

@@ -48,6 +48,8 @@ def check(value: Any, annotation: Any) -> Any:
         if isinstance(value, type) or not isinstance(value, annotation):
             raise ValueError(f"expected a called reference, @name(), to a {annotation.__name__}.")
         return value
+    if value == math.inf and typing.Literal["inf"] in typing.get_args(annotation):
+        return "inf"
     if typing.get_origin(annotation) is typing.Literal and value not in typing.get_args(annotation):
         choices = [repr(choice) for choice in typing.get_args(annotation)]
         raise ValueError(f"expected {' or '.join(choices)}.{suggest(repr(value), choices)}")

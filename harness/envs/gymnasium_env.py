@@ -1,4 +1,4 @@
-"""Any registered Gymnasium environment with discrete actions."""
+"""Any registered Gymnasium environment whose actions are `Discrete` or a bounded `Box`."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from harness.envs.host import HostEnv, copy_seed
-from harness.envs.step import Spec, Step
+from harness.envs.step import Spec, Step, stretched
 from harness.errors import SettingError, UserError
 
 
@@ -20,16 +20,28 @@ class GymnasiumEnv(HostEnv):
         self._name, self._step_limit = name, step_limit
         self._copies = [self._make() for _ in range(num_envs)]
         actions, frames = self._copies[0].action_space, self._copies[0].observation_space
-        if not isinstance(actions, spaces.Discrete):
+        is_continuous = isinstance(actions, spaces.Box) and actions.is_bounded()
+        if not isinstance(actions, spaces.Discrete) and not (
+            is_continuous and np.issubdtype(np.dtype(actions.dtype), np.floating)
+        ):
             raise SettingError(
-                f"{name} has the actions {actions}, but this agent needs Discrete ones.",
+                f"{name} has the actions {actions}. They must be Discrete, or a Box of floats "
+                "with finite bounds.",
                 "Environment.name",
             )
         assert isinstance(frames, spaces.Box)
         # Networks divide uint8 by 255, which is right only for pixels.
         pixels = frames.dtype == np.uint8 and frames.high.max() == 255
-        self._first_action = int(actions.start)
-        self.spec = Spec(frames.shape, np.dtype(np.uint8 if pixels else np.float32), int(actions.n))
+        self._space = actions
+        dtype, size = np.dtype(np.uint8 if pixels else np.float32), spaces.flatdim(actions)
+        self.spec = Spec(frames.shape, dtype, size, is_continuous=is_continuous)
+
+    def _own_action(self, action: np.ndarray) -> Any:
+        space = self._space
+        if isinstance(space, spaces.Discrete):
+            return int(space.start) + int(action)
+        assert isinstance(space, spaces.Box)
+        return stretched(action.reshape(space.shape), space.low, space.high).astype(space.dtype)
 
     def _make(self, **options: Any) -> gymnasium.Env[Any, Any]:
         try:
@@ -55,7 +67,7 @@ class GymnasiumEnv(HostEnv):
         last_frames, rewards = np.empty_like(frames), np.empty(self.num_envs)
         terminated, truncated = np.empty((2, self.num_envs), bool)
         for i, env in enumerate(self._copies):
-            result = env.step(self._first_action + int(actions[i]))
+            result = env.step(self._own_action(actions[i]))
             last_frames[i], rewards[i], terminated[i], truncated[i], _ = result
             frames[i] = env.reset()[0] if terminated[i] or truncated[i] else last_frames[i]
         return Step(frames, rewards, terminated | truncated, terminated, last_frames)
@@ -67,7 +79,7 @@ class GymnasiumEnv(HostEnv):
             twin.reset(seed=copy_seed(seed))
             for action in actions:
                 yield np.asarray(twin.render())
-                twin.step(self._first_action + int(action))
+                twin.step(self._own_action(action))
 
     def close(self) -> None:
         for env in self._copies:

@@ -2,6 +2,7 @@
 
 import abc
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -39,7 +40,7 @@ class HostEnv(abc.ABC):
     def reset(self, seed: int) -> np.ndarray:
         self._seed = seed
         self._generations = np.zeros(self.num_envs, np.int64)
-        self._actions: list[list[int]] = [[] for _ in range(self.num_envs)]
+        self._actions: list[list[Any]] = [[] for _ in range(self.num_envs)]
         self._frames = self._seed_copies(np.ones(self.num_envs, bool))
         return self._frames
 
@@ -55,11 +56,12 @@ class HostEnv(abc.ABC):
         return step
 
     def snapshot(self) -> dict[str, np.ndarray]:
+        actions = np.array([one for log in self._actions for one in log], self.spec.action_dtype)
         return {
             "seed": np.array(self._seed),
             "generations": self._generations.copy(),
             "log_lengths": self._log_lengths(),
-            "actions": np.array([action for log in self._actions for action in log], np.int32),
+            "actions": actions.reshape(-1, *self.spec.action_shape),
             "frames": self._frames,
         }
 
@@ -71,7 +73,10 @@ class HostEnv(abc.ABC):
         self._actions = [log.tolist() for log in logs]
         # Copies step together, so each is seeded as late as lets all the logs end at once.
         starts = lengths.max() - lengths
-        schedule = np.stack([np.pad(log, (n, 0)) for log, n in zip(logs, starts, strict=True)], 1)
+        shape = (lengths.max(), self.num_envs, *self.spec.action_shape)
+        schedule = np.zeros(shape, self.spec.action_dtype)
+        for copy, log in enumerate(logs):
+            schedule[starts[copy] :, copy] = log
         everyone = np.ones(self.num_envs, bool)
         self._frames = self._seed_copies(everyone)
         for tick, actions in enumerate(schedule, start=1):

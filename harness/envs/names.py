@@ -17,12 +17,15 @@ GYMNAX_STEP_LIMITS = {
     "Acrobot-v1": 500,
     "CartPole-v1": 500,
     "MountainCar-v0": 200,
+    "Pendulum-v1": 200,
     "Asterix-MinAtar": 1000,
     "Breakout-MinAtar": 1000,
     "Freeway-MinAtar": 2500,
     "Seaquest-MinAtar": 1000,
     "SpaceInvaders-MinAtar": 1000,
 }
+GYMNAX_CONTINUOUS = ("Pendulum-v1",)
+GENERATED_MDPS = ("garnet", "gridworld")
 
 ATARI_ROMS = {rom.title().replace("_", ""): rom for rom in roms.get_all_rom_ids()}
 # These cartridges need two players, and ALE ends the whole process when it is given one.
@@ -34,6 +37,7 @@ class Family(enum.StrEnum):
     ATARI = "atari"
     GYMNAX = "gymnax"
     GYMNASIUM = "gymnasium"
+    TABULAR = "tabular"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,6 +48,8 @@ class EnvironmentId:
 
 
 def identify(name: str) -> EnvironmentId:
+    if letters(name) in GENERATED_MDPS or name.lower().endswith(".npz"):
+        return EnvironmentId(Family.TABULAR, name if "." in name else letters(name), 0)
     for known, limit in GYMNAX_STEP_LIMITS.items():
         if letters(name) == letters(known):
             return EnvironmentId(Family.GYMNAX, known, limit)
@@ -69,6 +75,6 @@ def _gymnasium_spec(name: str) -> gymnasium.envs.registration.EnvSpec:
             raise SettingError(f"Cannot import {module}: {error}.", "Environment.name") from error
     if env_id not in gymnasium.registry:
         others = [known for known, spec in gymnasium.registry.items() if spec.namespace != "ALE"]
-        hint = suggest(env_id, [*ATARI_ROMS, *GYMNAX_STEP_LIMITS, *others])
+        hint = suggest(env_id, [*ATARI_ROMS, *GYMNAX_STEP_LIMITS, *GENERATED_MDPS, *others])
         raise SettingError(f"There is no environment {name!r}.{hint}", "Environment.name")
     return gymnasium.registry[env_id]

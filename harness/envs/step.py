@@ -19,12 +19,26 @@ class Step(NamedTuple):
     played: AnyArray = np.True_  # False if no action was taken, as when a run begins.
 
 
+def stretched(actions: AnyArray, low: AnyArray, high: AnyArray) -> AnyArray:
+    """Continuous actions, from between −1 and 1 to between an environment's bounds."""
+    return (low + (actions + 1) / 2 * (high - low)).clip(low, high)
+
+
 @dataclasses.dataclass(frozen=True)
 class Spec:
     frame_shape: tuple[int, ...]
     frame_dtype: np.dtype
-    num_actions: int
+    num_actions: int  # Or dimensions, each from −1 to 1, if actions are continuous.
     has_last_frame: bool = True
+    is_continuous: bool = False
+
+    @property
+    def action_shape(self) -> tuple[int, ...]:
+        return (self.num_actions,) if self.is_continuous else ()
+
+    @property
+    def action_dtype(self) -> np.dtype:
+        return np.dtype(np.float32 if self.is_continuous else np.int32)
 
     def opening(self, frames: AnyArray) -> Step:
         """The step that begins an episode in every copy, and abandons any that is under way."""

@@ -11,6 +11,7 @@ from harness.envs.names import Family
 from harness.envs.step import Spec
 from harness.footprint import Footprint
 from harness.loop.evaluation import Evaluator
+from harness.loop.program import Program
 from harness.loop.setup import Env, make_driver, make_env
 from harness.seeds import Stream
 from harness.settings import Experiment
@@ -28,6 +29,10 @@ class Blueprint:
         assert self.shapes.replay is not None
         self.driver = make_driver(trained, env, self.shapes)
         self.evaluator = Evaluator(experiment, env) if experiment.runner.evaluation_steps else None
+        params, _, learner, replay = self.shapes
+        self.diagnose = Program(
+            trained.learner.diagnose, params, learner, replay, donate=(), replay=None
+        )
         self._init = jax.jit(lambda keys: trained.init(*keys).with_frames(None))
         self._allocate_frames = device.frame_allocator(self.shapes.replay.frames)
 

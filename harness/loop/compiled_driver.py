@@ -76,7 +76,8 @@ class CompiledDriver(Driver):
 
     def _run_ticks(self, state: State, env_state: GymnaxState, ticks: Array) -> Played:
         shape = (MAX_TICKS_PER_CALL, self._env.num_envs)
-        trace = Trace(*(jnp.zeros(shape, dtype) for dtype in (jnp.int32, jnp.float32, bool)))
+        actions = jnp.zeros(shape + self._env.spec.action_shape, self._env.spec.action_dtype)
+        trace = Trace(actions, jnp.zeros(shape, jnp.float32), jnp.zeros(shape, bool))
         return jax.lax.fori_loop(0, ticks, self._tick, (state, env_state, trace))
 
     def _tick(self, index: Array, carry: Played) -> Played:

@@ -14,7 +14,7 @@ SLICE_SECONDS = 0.5  # How often a driver comes back, for signals, progress and 
 
 
 class Trace(NamedTuple):
-    """What happened at each tick in each copy: arrays of the shape [ticks, copies]."""
+    """What happened at each tick in each copy: arrays of the shape [ticks, copies, ...]."""
 
     actions: AnyArray
     rewards: AnyArray  # Raw.

@@ -34,6 +34,7 @@ class Evaluator:
     def episodes(
         self,
         params: Params,
+        trained_steps: int,
         seed: int,
         *,
         min_episodes: int = 1,
@@ -45,7 +46,8 @@ class Evaluator:
         Taking episodes as they end would favour the short ones.
         """
         self._seed, self._first_actions = seed, []
-        actor = self._agent.actor.init(jnp.array(seeds.key(seed, seeds.Stream.ACTOR)))
+        key = jnp.array(seeds.key(seed, seeds.Stream.ACTOR))
+        actor = self._agent.actor.init(key, trained_steps)
         state = self._driver.begin(agent.State(jax.tree.map(jnp.copy, params), actor), seed)
         tally = EpisodeTally.empty(self._env.num_envs)
         waiting = [collections.deque[Episode]() for _ in range(self._env.num_envs)]

@@ -45,7 +45,7 @@ class Reporter:
         self.episode_log.append(
             (row["iteration"], "eval", steps, e.copy, e.length, e.score) for e in episodes
         )
-        self._curves.add(steps, {k: row[k] for k in ("train_return", "eval_return", "loss")})
+        self._curves.add(steps, {k: x for k, x in row.items() if k not in logs.COUNT_COLUMNS})
         self._display.iteration(row)
 
     def publish_metrics(self) -> None:

@@ -33,7 +33,7 @@ def rehearse_a_step(experiment: Experiment) -> None:
     with contextlib.closing(make_env(experiment, 1)) as env:
         if isinstance(env, HostEnv):
             env.reset(seed=0)
-            env.step(np.zeros(1, np.int32))
+            env.step(np.zeros((1, *env.spec.action_shape), env.spec.action_dtype))
 
 
 def make_driver(agent: Agent, env: Env, shapes: State) -> Driver:

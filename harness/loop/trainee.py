@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 
 from harness import seeds, trees
+from harness.agent import schedule
 from harness.agent.learner import NEVER, LearnerState
 from harness.config.load import Config
 from harness.envs.host import HostEnv
@@ -19,8 +20,10 @@ from harness.loop.compiled_driver import CompiledDriver
 from harness.loop.episodes import Episode, EpisodeTally
 from harness.loop.pack import Pack
 from harness.loop.setup import Env, make_env
+from harness.rules import diagnostics
 from harness.seeds import Stream
-from harness.storage import frames
+from harness.settings import Experiment
+from harness.storage import frames, logs
 from harness.storage.checkpoints import Checkpoint, CheckpointStore, Manifest
 from harness.storage.logs import Row
 
@@ -35,12 +38,15 @@ class Progress:
     rows: list[Row] = dataclasses.field(default_factory=list)
     iteration_episodes: int = 0
     iteration_score: float = 0.0
+    diagnosis: Row = dataclasses.field(default_factory=dict)
 
 
 class Trainee:
     """Building one checks everything, and writes nothing."""
 
-    def __init__(self, config: Config, pack: Pack, resources: contextlib.ExitStack) -> None:
+    def __init__(
+        self, config: Config[Experiment], pack: Pack, resources: contextlib.ExitStack
+    ) -> None:
         self._experiment = experiment = config.experiment
         self._copies = experiment.environment.num_envs
 
@@ -51,7 +57,7 @@ class Trainee:
         # An environment on the host is no part of a program, so games can share one.
         key = (config.recipe, env.spec if isinstance(env, HostEnv) else env.name)
         blueprint = pack.blueprints.get(key, lambda: Blueprint(experiment, env))
-        self._replay = blueprint.replay
+        self._replay, self._diagnose = blueprint.replay, blueprint.diagnose
         self.driver = blueprint.driver.twin(env)
         if isinstance(self.driver, CompiledDriver):
             self.driver.seed_batch = pack.seed_batch
@@ -81,7 +87,9 @@ class Trainee:
 
     def train(self) -> list[Episode]:
         """Trains for a slice of time within this iteration, and returns the episodes that end."""
-        ticks = self.steps_left_in_iteration // self._copies
+        pause = self._diagnosis_step
+        steps = pause - self.steps if pause > self.steps else self.steps_left_in_iteration
+        ticks = steps // self._copies
         self.state, trace = self.driver.play(self.state, ticks)
         if (step := int(self._learner.diverged_at)) != NEVER:
             raise RunDivergedError(f"The loss was not finite at agent step {step}.")
@@ -92,7 +100,20 @@ class Trainee:
         for episode in episodes:
             self.progress.iteration_score += episode.score
         self.progress.iteration_episodes += len(episodes)
+        if self.steps == pause and int(self._learner.updates):
+            found = self._diagnose(self.state.params, self._learner, self.state.replay)
+            self.progress.diagnosis = {name: logs.cell(value) for name, value in found.items()}
         return episodes
+
+    @property
+    def _diagnosis_step(self) -> int:
+        """Just before a refresh, the two networks are one step of the scheme apart."""
+        length = self._experiment.runner.training_steps
+        start, end = self.iteration * length, (self.iteration + 1) * length
+        if self._experiment.actor_critic:
+            return end
+        step = schedule.stalest_step(self._experiment.agent, start + self._copies, end)
+        return step - step % self._copies
 
     def end_iteration(self, between_slices: Callable[[], None]) -> list[Episode]:
         """Evaluates and adds the iteration's row. If `between_slices` raises, nothing changes."""
@@ -101,6 +122,7 @@ class Trainee:
         if self._evaluator:
             episodes = self._evaluator.episodes(
                 self.state.params,
+                self.steps,
                 seeds.derive(runner.seed, Stream.EVALUATION, self.iteration),
                 min_steps=runner.evaluation_steps,
                 between_slices=between_slices,
@@ -117,6 +139,7 @@ class Trainee:
             "loss": _mean(sum(learner.loss_sum.tolist()), int(learner.updates) - earlier_updates),
             "updates": int(learner.updates),
             "target_refreshes": int(learner.refreshes),
+            **{name: progress.diagnosis.get(name) for name in diagnostics.NAMES},
         }
         self.progress = Progress(progress.tally, [*progress.rows, row])
         learner = learner._replace(loss_sum=jnp.zeros_like(learner.loss_sum))

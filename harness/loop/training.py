@@ -1,82 +1,47 @@
 """Training one run in its folder, from the start or from its newest checkpoint."""
 
 import contextlib
-import logging
-import re
 import time
-from pathlib import Path
 
-from harness import device
+from harness import lifecycle
 from harness.config.load import Config
-from harness.errors import RunFailedError, RunStoppedError, SettingError, UserError
+from harness.errors import RunStoppedError, UserError
+from harness.loop import blueprint
 from harness.loop.pack import Pack
 from harness.loop.reporter import Reporter
-from harness.loop.setup import rehearse_a_step
+from harness.loop.setup import make_env, rehearse_a_step
 from harness.loop.trainee import Trainee
 from harness.settings import Experiment
 from harness.signals import StopRequest
-from harness.storage import logs, record
+from harness.storage import logs
 from harness.storage.checkpoints import CheckpointStore
 from harness.storage.folder import RunFolder
 
-logger = logging.getLogger(__name__)
+footprint = blueprint.footprint
 
 
-def default_folder(config: Config) -> Path:
-    def safe(name: str) -> str:
-        return re.sub(r"[^\w+=,-]", "_", name)[:60]
-
-    experiment = config.experiment
-    return Path(
-        "runs",
-        f"{safe(config.label)}-{config.fingerprint}",
-        safe(experiment.environment.name),
-        f"seed{experiment.runner.seed}",
-    )
+def rehearse(experiment: Experiment) -> None:
+    with contextlib.closing(make_env(experiment, 1)) as env:
+        blueprint.Blueprint(experiment, env)
+    rehearse_a_step(experiment)
 
 
-def train(config: Config, path: Path) -> None:
-    with contextlib.closing(RunFolder(path)) as folder:
-        train_in(folder, config, Pack())
-
-
-def train_in(folder: RunFolder, config: Config, pack: Pack) -> None:
-    experiment, path = config.experiment, folder.path
-    if path.exists():
-        folder.claim(config.settings, config.defaults)
-        if _is_finished(folder.record, config):
-            logger.info(f"{path} is finished. Raise Runner.num_iterations to extend it.")
-            return
-
-    with config.active(), contextlib.ExitStack() as resources:
+def run(folder: RunFolder, config: Config[Experiment], pack: Pack) -> None:
+    experiment, store = config.experiment, CheckpointStore(folder.path)
+    with contextlib.ExitStack() as resources:
         # Every check comes before the first write, so a bad setting leaves no folder behind.
-        running_on = device.start(folder.record.cpu_threads if folder.record else None)
+        running_on = lifecycle.start_device(folder)
         trainee = Trainee(config, pack, resources)
         config.refuse(config.unread_by_user_code(lambda: rehearse_a_step(experiment)))
         folder.claim(config.settings, config.defaults)
-        store = CheckpointStore(path)
         _begin_or_resume(trainee, store, folder, experiment)
 
-        folder.describe(_new_record(config, running_on, pack, trainee.steps), config.text)
-        logger.info(
-            f"{config.label} on {experiment.environment.name}, seed {experiment.runner.seed}, "
-            f"{experiment.protocol} protocol, on {running_on.description}.\n"
-            f"{f'Resuming at step {trainee.steps:,}' if store.latest else 'Starting'} in {path}"
-        )
-        try:
-            with contextlib.closing(Reporter(folder, trainee, experiment.total_steps)) as reporter:
-                saver = Saver(experiment, store, reporter)
-                _run_iterations(experiment, trainee, reporter, saver, pack.stop)
-        except RunStoppedError:
-            raise
-        except Exception as error:
-            with contextlib.suppress(OSError):  # The disk may be what failed.
-                folder.update(state="failed", error=str(error))
-            if isinstance(error, OSError):
-                message = f"The run cannot go on: {error}. The same command resumes it."
-                raise RunFailedError(message) from error
-            raise
-        logger.info(f"Finished. The results are in {path}")
+        with (
+            lifecycle.running(folder, config, running_on, pack, trainee.steps),
+            contextlib.closing(Reporter(folder, trainee, experiment.total_steps)) as reporter,
+        ):
+            saver = Saver(experiment, store, reporter)
+            _run_iterations(experiment, trainee, reporter, saver, pack.stop)
 
 
 def _run_iterations(
@@ -124,13 +89,6 @@ class Saver:
         self._seconds_per_save = self._saved_at - start
 
 
-def _is_finished(saved: record.Record | None, config: Config) -> bool:
-    """With nothing left to apply, such as more iterations or a new label."""
-    if saved is None or saved.state != "finished":
-        return False
-    return saved.settings.items() <= config.settings.items()
-
-
 def _begin_or_resume(
     trainee: Trainee, store: CheckpointStore, folder: RunFolder, experiment: Experiment
 ) -> None:
@@ -143,14 +101,6 @@ def _begin_or_resume(
         trainee.begin()
         return
     assert store.latest is not None
-    assert folder.record is not None
-    reached = max(trainee.steps, folder.record.agent_steps)
-    if reached > experiment.total_steps:
-        raise SettingError(
-            f"The run in {folder.path} has reached step {reached:,}, past the "
-            f"{experiment.total_steps:,} that Runner.num_iterations allows.",
-            "Runner.num_iterations",
-        )
     wants_replay = (
         trainee.steps < experiment.total_steps or experiment.checkpoints.keep_final_replay
     )
@@ -159,24 +109,3 @@ def _begin_or_resume(
             f"The run in {folder.path} has ended: its replay was dropped, because "
             "Checkpoints.keep_final_replay was False. It cannot be extended."
         )
-
-
-def _new_record(config: Config, running_on: device.Device, pack: Pack, steps: int) -> record.Record:
-    experiment = config.experiment
-    return record.Record(
-        format_version=record.FORMAT_VERSION,
-        label=config.label,
-        environment=experiment.environment.name,
-        family=experiment.family.value,
-        own_step_limit=experiment.own_step_limit,
-        seed=experiment.runner.seed,
-        protocol=experiment.protocol,
-        max_policy_lag=experiment.max_policy_lag,
-        device=running_on.kind,
-        cpu_threads=running_on.cpu_threads,
-        versions=record.package_versions(),
-        git_commit=record.git_commit(),
-        settings=dict(sorted(config.settings.items())),
-        agent_steps=steps,
-        seeds_per_call=pack.seed_batch.width if pack.seed_batch else 1,
-    )

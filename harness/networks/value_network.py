@@ -20,13 +20,22 @@ class ValueNetwork(nn.Module):
     num_actions: int
 
     @nn.compact
-    def __call__(self, observations: Array, *draws: Array | None) -> list[Array]:
-        """Outputs [batch, actions, n] for each set of fractions. The torso runs once for all."""
+    def __call__(
+        self, observations: Array, *draws: Array | None, actions: Array | None = None
+    ) -> list[Array]:
+        """Outputs [batch, actions, n] for each set of fractions. The torso runs once for all.
+
+        A critic's `actions` join a vector observation before the torso, and an image after it.
+        """
         init, batch_size = self.head.kernel_init(), len(observations)
         x = observations.astype(jnp.float32)
         if observations.dtype == jnp.uint8:
             x = x / 255
+        if actions is not None and x.ndim <= 3:
+            x, actions = jnp.hstack([x.reshape(batch_size, -1), actions])[..., None], None
         features = self.torso(x, init).reshape(batch_size, -1)
+        if actions is not None:
+            features = jnp.hstack([features, actions])
         hidden = Dense(self.hidden_units, init, name="hidden")
         output = Dense(self.num_actions * self.head.outputs_per_action, init, name="output")
 
@@ -44,12 +53,22 @@ class ValueNetwork(nn.Module):
         return [quantiles(fractions) for fractions in fraction_sets]
 
     @nn.nowrap
-    def initial_params(self, key: Array, observations: Array) -> Params:
-        return self.init(key, observations, self.head.draw(key, len(observations)).mean)["params"]
+    def initial_params(
+        self, key: Array, observations: Array, actions: Array | None = None
+    ) -> Params:
+        fractions = self.head.draw(key, len(observations)).mean
+        return self.init(key, observations, fractions, actions=actions)["params"]
 
     @nn.nowrap
-    def outputs(self, params: Params, observations: Array, *draws: Array | None) -> list[Array]:
-        return cast(list[Array], self.apply({"params": params}, observations, *draws))
+    def outputs(
+        self,
+        params: Params,
+        observations: Array,
+        *draws: Array | None,
+        actions: Array | None = None,
+    ) -> list[Array]:
+        outputs = self.apply({"params": params}, observations, *draws, actions=actions)
+        return cast(list[Array], outputs)
 
     @nn.nowrap
     def action_values(self, params: Params, observations: Array, key: Array) -> Array:

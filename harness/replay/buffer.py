@@ -55,7 +55,7 @@ class Replay:
         size = self.num_envs * self.ring_size
         return ReplayState(
             frames=jnp.zeros((size, *self.spec.frame_shape), self.spec.frame_dtype),
-            actions=jnp.zeros(size, jnp.int32),
+            actions=jnp.zeros((size, *self.spec.action_shape), self.spec.action_dtype),
             rewards=jnp.zeros(size, jnp.float32),
             first=jnp.zeros(size, bool),
             terminal=jnp.zeros(size, bool),

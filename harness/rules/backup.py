@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from harness.rules.regularizers import Regularizer
+from harness.rules.regularizers import Terms
 
 
 class Backup(NamedTuple):
@@ -24,13 +24,10 @@ class Backup(NamedTuple):
         return jnp.sum(self.policy_t[:, :, None] * self.per_action(z_t), axis=1)
 
 
-def regularized_backup(
-    regularizer: Regularizer, q_tm1: Array, a_tm1: Array, r_t: Array, discount_t: Array, q_t: Array
-) -> Backup:
-    """The bonus comes from the values before the action; π and the shift from those after it."""
-    bonus = of_action(regularizer(q_tm1).bonus, a_tm1)
-    policy_t, shift_t, _ = regularizer(q_t)
-    return Backup(policy_t, (r_t + bonus)[:, None] + discount_t[:, None] * shift_t, discount_t)
+def regularized_backup(reward: Array, discount_t: Array, terms_t: Terms) -> Backup:
+    """`reward` includes the bonus of the action taken. The terms are those of the next state."""
+    offset_t = reward[:, None] + discount_t[:, None] * terms_t.shift
+    return Backup(terms_t.policy, offset_t, discount_t)
 
 
 def of_action(values: Array, actions: Array) -> Array:

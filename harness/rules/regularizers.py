@@ -1,13 +1,28 @@
-"""Regularizers: from mean action values to a policy, a shift and a bonus."""
+"""Regularizers: from mean action values to a policy, a shift and a bonus.
+
+These few methods serve the exact solver, the value agents and the actor-critics alike.
+"""
 
 import dataclasses
-from typing import NamedTuple
+import math
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from harness.ranges import Fraction, NonNegative, NonPositive
+from harness.ranges import Count, Decay, NonPositive
+from harness.rules import penalties, weights
+from harness.rules.penalties import Mellowmax, Penalty, Shannon
+from harness.rules.weights import Share, Weight
+
+
+class Choice(NamedTuple):
+    """A policy in the three forms that regularizers use. Each has one entry per action."""
+
+    policy: Array
+    log_policy: Array
+    gap: Array  # τ ln π, or q − Ω*(q). It stays exact where ln π would overflow.
 
 
 class Terms(NamedTuple):
@@ -28,47 +43,187 @@ def advantages(q: Array) -> Array:
     return jnp.where(is_best, 0, jnp.minimum(q - q.max(axis=-1, keepdims=True), 0))
 
 
-def soft_greedy(q: Array, tau: float) -> tuple[Array, Array]:
-    """π = softmax(q / τ) and gap = τ ln π. At τ = 0, greedy with shared ties, and q − max q."""
+def soft_greedy(q: Array, temperature: Any) -> Choice:
+    """π = softmax(q / T) and gap = T ln π. At T = 0, greedy with shared ties, and q − max q."""
     advantage = advantages(q)
-    weights = jnp.exp(advantage / tau) if tau else (advantage == 0).astype(q.dtype)
-    total = weights.sum(axis=-1, keepdims=True)
-    return weights / total, advantage - tau * jnp.log(total)
+    logits = jnp.where(advantage == 0, 0, -jnp.inf).astype(q.dtype)
+    if not weights.is_off(temperature):
+        logits = _if_positive(temperature, advantage / temperature, logits)
+    masses = jnp.exp(logits)
+    log_total = jnp.log(total := masses.sum(axis=-1, keepdims=True))
+    return Choice(masses / total, logits - log_total, advantage - temperature * log_total)
+
+
+def _if_positive(weight: Any, then: Array, otherwise: Array | float) -> Array:
+    """A schedule may reach 0 in the middle of a run."""
+    return then if isinstance(weight, int | float) else jnp.where(weight > 0, then, otherwise)
 
 
 @dataclasses.dataclass(frozen=True)
 class Entropy:
-    """Rewards τ times the entropy of the policy."""
+    """Rewards τ times the entropy of the policy, or charges τ times another convex penalty."""
 
-    tau: NonNegative = 0.03
+    tau: Weight = 0.03
+    penalty: Penalty = Shannon()  # noqa: RUF009 (it is frozen)
+
+
+@dataclasses.dataclass(frozen=True)
+class KL:
+    """Charges λ times the divergence from the previous policy."""
+
+    weight: Weight = 0.03
 
 
 @dataclasses.dataclass(frozen=True)
 class Munchausen:
     """Adds α max(τ ln π(a|s), l₀) to the reward (Vieillard, Pietquin and Geist, 2020)."""
 
-    alpha: Fraction = 0.9
+    alpha: Share = 0.9
     clip_min: NonPositive | None = -1.0
 
-    def bonus(self, gap: Array) -> Array:
-        return self.alpha * (gap if self.clip_min is None else jnp.maximum(gap, self.clip_min))
+
+@dataclasses.dataclass(frozen=True)
+class Averaging:
+    """Takes the policy from a mean h of past values (dual averaging)."""
+
+    beta: Decay | None = None  # The share that h keeps, if there is no KL term to decide it.
+
+
+@dataclasses.dataclass(frozen=True)
+class Evaluation:
+    kind: Literal["full", "entropy", "plain"] = "full"  # Which penalties enter the backup.
+    steps: Count | Literal["inf"] = 1  # m, the backups for each policy.
 
 
 @dataclasses.dataclass(frozen=True)
 class Regularizer:
-    """The regularizers that are switched on, as one function of the action values."""
+    """Those that are switched on. Call `at` first if a weight may follow a schedule.
+
+    `log_previous` is ln π̄, which only an explicit KL term reads.
+    """
 
     entropy: Entropy | None = None
     munchausen: Munchausen | None = None
+    kl: KL | None = None
+    averaging: Averaging | None = None
+    evaluation: Evaluation = Evaluation()
 
     @property
-    def temperature(self) -> float:
+    def tau(self) -> Any:
         return self.entropy.tau if self.entropy else 0.0
 
-    def __call__(self, q: Array) -> Terms:
-        policy, gap = soft_greedy(q, self.temperature)
-        return Terms(
-            policy=policy,
-            shift=-gap if self.temperature else jnp.zeros_like(q),
-            bonus=self.munchausen.bonus(gap) if self.munchausen else jnp.zeros_like(q),
+    @property
+    def kl_weight(self) -> Any:
+        return self.kl.weight if self.kl else 0.0
+
+    @property
+    def alpha(self) -> Any:
+        return self.munchausen.alpha if self.munchausen else 0.0
+
+    @property
+    def has_entropy(self) -> bool:
+        return not weights.is_off(self.tau)
+
+    @property
+    def has_kl(self) -> bool:
+        return not weights.is_off(self.kl_weight)
+
+    @property
+    def has_memory(self) -> bool:
+        """Whether the policy depends on more than the latest values."""
+        return self.has_kl or self.averaging is not None
+
+    @property
+    def other_penalty(self) -> Penalty | None:
+        """The one that stands in for the entropy, if any."""
+        is_other = self.entropy and not isinstance(self.entropy.penalty, Shannon)
+        return self.entropy.penalty if self.entropy and is_other and self.has_entropy else None
+
+    def at(self, time: Array | int) -> "Regularizer":
+        def now(part: Any, field: str) -> Any:
+            return part and dataclasses.replace(
+                part, **{field: weights.at(getattr(part, field), time)}
+            )
+
+        return dataclasses.replace(
+            self,
+            entropy=now(self.entropy, "tau"),
+            kl=now(self.kl, "weight"),
+            munchausen=now(self.munchausen, "alpha"),
         )
+
+    def with_tau(self, tau: Any) -> "Regularizer":
+        entropy = dataclasses.replace(self.entropy or Entropy(), tau=tau)
+        return dataclasses.replace(self, entropy=entropy)
+
+    def __call__(self, q: Array, log_previous: Array | None = None) -> Terms:
+        return self.terms(self.greedy(q, log_previous), log_previous)
+
+    def greedy(self, q: Array, log_previous: Array | None = None) -> Choice:
+        """The π that maximises ⟨π, q⟩ − Ω(π) − λ KL(π‖π̄)."""
+        penalty = self.other_penalty
+        if not self.has_kl:
+            return self._penalized(penalty, q) if penalty else soft_greedy(q, self.tau)
+        scores = q + self.kl_weight * log_previous
+        if penalty:
+            return self.given(penalties.maximise(penalty.term, scores, self.tau, self.kl_weight))
+        return self.given(soft_greedy(scores, self.tau + self.kl_weight).log_policy)
+
+    def given(self, log_policy: Array) -> Choice:
+        """A policy that comes from elsewhere, such as a network."""
+        return Choice(jnp.exp(log_policy), log_policy, self.tau * log_policy)
+
+    def average(self, h: Array, q: Array, k: Array | int) -> Array:
+        """hₖ, from hₖ₋₁ and qₖ."""
+        assert self.averaging is not None
+        beta: Any = k / (k + 1) if self.averaging.beta is None else self.averaging.beta
+        if self.has_kl and self.has_entropy:
+            beta = self.kl_weight / (self.kl_weight + self.tau)
+        return beta * h + (1 - beta) * q
+
+    def of_average(self, h: Array, k: Array | int) -> Choice:
+        """πₖ₊₁, from hₖ."""
+        if not self.has_kl:
+            return self.greedy(h)
+        if self.has_entropy:
+            return soft_greedy(h, self.tau)
+        return self.given(soft_greedy((k + 1) * h, self.kl_weight).log_policy)
+
+    def terms(self, choice: Choice, log_previous: Array | None = None) -> Terms:
+        shift = jnp.zeros_like(choice.gap)
+        if self.evaluation.kind == "full":
+            shift = self.full_shift(choice, log_previous)
+        elif self.evaluation.kind == "entropy":
+            shift = self.entropy_shift(choice)
+        return Terms(choice.policy, shift, self.bonus(choice))
+
+    def full_shift(self, choice: Choice, log_previous: Array | None) -> Array:
+        """Its mean under π is −Ω(π) − λ KL(π‖π̄)."""
+        if not self.has_kl:
+            return self.entropy_shift(choice)
+        assert log_previous is not None
+        return self.entropy_shift(choice) - self.kl_weight * (choice.log_policy - log_previous)
+
+    def entropy_shift(self, choice: Choice) -> Array:
+        if not self.entropy or not self.has_entropy:
+            return jnp.zeros_like(choice.gap)
+        if self.other_penalty:
+            return self.tau * self.other_penalty.shift(choice.policy)
+        shift = _if_positive(self.tau, -choice.gap, 0.0)
+        if isinstance(self.entropy.penalty, Mellowmax):
+            return shift - self.tau * math.log(choice.gap.shape[-1])
+        return shift
+
+    def bonus(self, choice: Choice) -> Array:
+        if not self.munchausen or weights.is_off(self.alpha):
+            return jnp.zeros_like(choice.gap)
+        floor = self.munchausen.clip_min
+        return self.alpha * (choice.gap if floor is None else jnp.maximum(choice.gap, floor))
+
+    def _penalized(self, penalty: Penalty, q: Array) -> Choice:
+        advantage = advantages(q)
+        policy = penalty.policy(advantage / self.tau)
+        policy = _if_positive(self.tau, policy, soft_greedy(q, 0.0).policy)
+        shifted = advantage + self.tau * penalty.shift(policy)
+        conjugate = jnp.sum(policy * shifted, axis=-1, keepdims=True)
+        return Choice(policy, jnp.log(policy), advantage - conjugate)

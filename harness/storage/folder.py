@@ -15,7 +15,11 @@ EPISODES = "episodes.csv"
 TENSORBOARD = "tensorboard"
 CHECKPOINTS = "checkpoints"
 CHECKPOINT_PATTERN = "step-*.npz"
+SOLUTION = "solution.npz"
+HISTORY = "history.npz"
+POLICY_PATH = "policy_path"  # An array in the history.
 LOCK = ".lock"
+_OURS = {CONFIG, METRICS, EPISODES, TENSORBOARD, CHECKPOINTS, SOLUTION, HISTORY}
 
 
 class RunFolder:
@@ -60,7 +64,7 @@ def read_matching(
     """The record of the run in the folder, if any. Refuses a folder that holds anything else."""
     names = os.listdir(path) if path.exists() else []
     if record.FILE_NAME not in names:
-        for name in sorted({CONFIG, METRICS, EPISODES, TENSORBOARD, CHECKPOINTS} & set(names)):
+        for name in sorted(_OURS.intersection(names)):
             raise UserError(
                 f"{path} holds {name} but no {record.FILE_NAME}, so a run there could "
                 "overwrite something else. Choose another --base_dir."

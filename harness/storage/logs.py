@@ -4,18 +4,20 @@ import csv
 import io
 import itertools
 import logging
+import math
 import os
 import re
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, SupportsFloat
 
 from harness.errors import UserError
 from harness.storage import files, folder
 
 Row = dict[str, float | int | None]
 
+# Each kind of run adds columns of its own after these.
 METRICS_COLUMNS = (
     "iteration",
     "agent_steps",
@@ -25,31 +27,40 @@ METRICS_COLUMNS = (
     "eval_return",
     "eval_episodes",
     "loss",
+)
+COUNT_COLUMNS = {
+    *METRICS_COLUMNS[:3],
+    "train_episodes",
+    "eval_episodes",
     "updates",
     "target_refreshes",
-)
+}
 EPISODE_COLUMNS = ("iteration", "phase", "agent_steps", "copy", "length", "return")
 
 logger = logging.getLogger(__name__)
 
 
+def cell(value: SupportsFloat) -> float | None:
+    return float(value) if math.isfinite(value) else None
+
+
 def write_metrics(run: Path, rows: Sequence[Row]) -> None:
-    table = ([row[column] for column in METRICS_COLUMNS] for row in rows)
-    files.write_text(run / folder.METRICS, _to_csv([METRICS_COLUMNS, *table]))
+    columns = dict.fromkeys([*METRICS_COLUMNS, *(rows[-1] if rows else ())])
+    table = ([row.get(column) for column in columns] for row in rows)
+    files.write_text(run / folder.METRICS, _to_csv([columns, *table]))
 
 
 def read_metrics(run: Path) -> list[Row]:
     if not (run / folder.METRICS).exists():
         return []
-    fractional = ("train_return", "eval_return", "loss")
     try:
         with (run / folder.METRICS).open(newline="") as file:
             header, *table = filter(None, csv.reader(file))
-        if tuple(header) != METRICS_COLUMNS:
-            raise ValueError(f"its header is not {','.join(METRICS_COLUMNS)}")
+        if tuple(header[: len(METRICS_COLUMNS)]) != METRICS_COLUMNS:
+            raise ValueError(f"its header does not begin with {','.join(METRICS_COLUMNS)}")
         return [
             {
-                name: (float(text) if text else None) if name in fractional else int(text)
+                name: int(text) if name in COUNT_COLUMNS else float(text) if text else None
                 for name, text in zip(header, cells, strict=True)
             }
             for cells in table

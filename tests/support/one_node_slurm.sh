@@ -7,6 +7,8 @@ if [ -z "${REGRL_OWN_SLURM:-}" ]; then
   REGRL_OWN_SLURM=1 exec unshare --net "$0" "$@"
 fi
 ip link set lo up
+# getaddrinfo finds no IPv4 at all unless there is an address other than 127.0.0.1.
+ip address add 127.0.0.2/8 dev lo
 
 home=$(mktemp -d)
 chmod 755 "$home"

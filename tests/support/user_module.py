@@ -7,10 +7,13 @@ import time
 
 import gin
 import gymnasium
+import jax.numpy as jnp
 import numpy as np
 import optax
 from flax import linen as nn
 from gymnasium import spaces
+
+from harness.rules.penalties import Penalty, Tsallis
 
 gin.constant("user_module.RATE", 0.125)
 
@@ -98,6 +101,62 @@ class Troubled(Walk):
         return seen, *rest
 
 
+@gin.configurable
+class Table(gymnasium.Env):
+    """The MDP in an archive, with one-hot states. Each episode starts anywhere."""
+
+    def __init__(self, path="mdp.npz"):
+        with np.load(path) as arrays:
+            self.transitions, self.rewards = arrays["P"], arrays["r"]
+        self.one_hot = np.eye(len(self.rewards), dtype=np.float32)
+        self.observation_space = spaces.Box(0, 1, (len(self.rewards),), np.float32)
+        self.action_space = spaces.Discrete(self.rewards.shape[1])
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.state = self.np_random.integers(len(self.rewards))
+        return self.one_hot[self.state], {}
+
+    def step(self, action):
+        reward, chances = self.rewards[self.state, action], self.transitions[self.state, action]
+        self.state = np.sum(chances.cumsum()[:-1] <= self.np_random.random())
+        return self.one_hot[self.state], reward, False, False, {}
+
+
+class Reach(Walk):
+    """Continuous actions of an odd shape, with bounds that are not symmetric."""
+
+    action_space = spaces.Box(np.float32([[0], [-3]]), np.float32([[10], [-1]]))
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        Walk.steps += 1
+        if Walk.faults.pop(Walk.steps, None):
+            raise SystemExit("crashed")
+        self.place = 0.5 * self.place + 0.1 * action[:, 0] + self.np_random.normal(size=2)
+        reward = -((action[0, 0] - 8) ** 2) / 25 - (action[1, 0] + 2.5) ** 2
+        return self.place.astype(np.float32), float(reward), False, False, {}
+
+
+@gin.configurable
+class Cubic(Penalty):
+    def term(self, p):
+        return p**3 - 0.1
+
+
+@gin.configurable
+class Norm(Penalty):
+    """Given by its closed forms alone."""
+
+    def policy(self, q):
+        return Tsallis().policy(q / 2)
+
+    def shift(self, policy):
+        return jnp.zeros_like(policy) - jnp.sum(policy**2, axis=-1, keepdims=True)
+
+
+gymnasium.register("Table-v0", Table, max_episode_steps=4, disable_env_checker=True)
+gymnasium.register("Reach-v0", Reach, max_episode_steps=12, disable_env_checker=True)
 gymnasium.register("Troubled-v0", Troubled, max_episode_steps=12, disable_env_checker=True)
 gymnasium.register("Scripted-v0", Scripted, disable_env_checker=True)
 gymnasium.register("Walk-v0", Walk, max_episode_steps=12, disable_env_checker=True)

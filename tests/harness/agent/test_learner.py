@@ -7,6 +7,7 @@ from jax.flatten_util import ravel_pytree
 
 from harness import settings
 from harness.agent import learner as learners
+from harness.agent.value_model import ValueModel
 from harness.networks.torsos import MLPTorso
 from harness.networks.value_network import ValueNetwork
 from harness.replay.buffer import Batch
@@ -38,7 +39,7 @@ def test_loss_and_gradient_match_numpy(head, rule):
         Munchausen(rule["alpha"], rule["floor"]) if rule["alpha"] else None,
     )
     agent = settings.Agent(head, double_dqn=rule["double"])
-    learner = learners.Learner(agent, size, network, regularizer, replay=None)
+    model = ValueModel(agent, network, regularizer)
     batch = Batch(
         s_tm1=rng.normal(size=(size, 2, 1)),
         a_tm1=np.array([0, 1, 2, 1, 0]),
@@ -79,8 +80,8 @@ def test_loss_and_gradient_match_numpy(head, rule):
             leaf[index] += 1e-6
             slopes.append((sides[0] - sides[1]) / 2e-6)
 
-    compiled = jax.jit(jax.value_and_grad(learner.loss, has_aux=True))
-    (loss, losses), gradient = compiled(online, target, batch, key)
+    compiled = jax.jit(jax.value_and_grad(model.losses, has_aux=True))
+    (loss, losses), gradient = compiled(online, target, batch, key, 0)
     np.testing.assert_allclose(losses, reference(), rtol=1e-4)
     np.testing.assert_allclose(loss, np.mean(batch.weights * reference()), rtol=1e-4)
     assert np.abs(slopes).max() > 0.01

@@ -55,7 +55,7 @@ def test_huge_values_give_a_finite_loss_and_gradient(head, tau):
 
     def loss(online, target):
         q, regularizer = head.mean(target), Regularizer(Entropy(tau), Munchausen(clip_min=None))
-        backup = regularized_backup(regularizer, q, actions, ones, 0.99 * ones, q)
+        backup = regularized_backup(ones + regularizer(q).bonus[:, 1], 0.99 * ones, regularizer(q))
         draws = head.draw(jax.random.key(1), 8)
         return head.losses(of_action(online, actions), target, backup, draws).mean()
 

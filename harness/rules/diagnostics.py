@@ -1,0 +1,28 @@
+"""What a regularizer does to values and policies, as one number per state."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from harness.rules.regularizers import Choice, Regularizer, advantages
+
+NAMES = ("action_gap", "policy_entropy", "policy_kl")
+
+
+def measure(
+    regularizer: Regularizer, q: Array, choice: Choice, log_previous: Array
+) -> dict[str, Array]:
+    """Each is a mean over states, and NaN where it has no finite value."""
+
+    def expected(values: Array) -> Array:
+        return jnp.sum(choice.policy * values, axis=-1, where=choice.policy > 0).mean()
+
+    may_have_zeros = regularizer.other_penalty or not regularizer.has_entropy
+    is_finite = regularizer.has_kl or not may_have_zeros
+    runner_up = jnp.sort(advantages(q), axis=-1)[..., -2:-1]  # Empty if there is one action.
+    return {
+        "action_gap": jnp.abs(runner_up).mean(),
+        "policy_entropy": jnp.abs(expected(choice.log_policy)),
+        "policy_kl": expected(choice.log_policy - log_previous)
+        if is_finite
+        else jnp.array(jnp.nan),
+    }

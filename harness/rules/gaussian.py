@@ -1,0 +1,46 @@
+"""A diagonal Gaussian, squashed by tanh into actions between −1 and 1."""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+LOG_STD_RANGE = (-20.0, 2.0)
+_ALMOST_ONE = 1 - 1e-6
+
+
+class SquashedGaussian(NamedTuple):
+    """A *draw* is an action before the tanh: [batch, draws, dimensions]."""
+
+    mean: Array  # [batch, 1, dimensions]
+    log_std: Array
+
+    @classmethod
+    def of_outputs(cls, outputs: Array) -> "SquashedGaussian":
+        mean, log_std = jnp.split(outputs[:, None], 2, axis=-1)
+        return cls(mean, jnp.clip(log_std, *LOG_STD_RANGE))
+
+    def draw(self, key: Array, count: int = 1) -> Array:
+        """Reparameterised, so gradients pass through it."""
+        noise = jax.random.normal(key, (len(self.mean), count, self.mean.shape[-1]))
+        return self.mean + jnp.exp(self.log_std) * noise
+
+    def log_density(self, draws: Array) -> Array:
+        """That of the actions tanh(draws), [batch, draws]."""
+        noise = (draws - self.mean) * jnp.exp(-self.log_std)
+        gaussian = -(noise**2 + math.log(2 * math.pi)) / 2 - self.log_std
+        log_slope = 2 * (math.log(2) - draws - jax.nn.softplus(-2 * draws))  # ln(1 − tanh²)
+        return jnp.sum(gaussian - log_slope, axis=-1)
+
+    def kl(self, other: "SquashedGaussian") -> Array:
+        """Squashing both changes nothing, so this is the Gaussians' own."""
+        log_ratio = self.log_std - other.log_std
+        distance = (self.mean - other.mean) * jnp.exp(-other.log_std)
+        return jnp.sum((jnp.expm1(2 * log_ratio) + distance**2) / 2 - log_ratio, axis=-1)
+
+
+def draws_of(actions: Array) -> Array:
+    """Float32 rounds a far draw's action to ±1, whose own draw would be infinite."""
+    return jnp.arctanh(jnp.clip(actions, -_ALMOST_ONE, _ALMOST_ONE))[:, None]

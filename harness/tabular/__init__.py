@@ -1,0 +1,1 @@
+"""The tabular lab: the regularized schemes on exact MDPs, in float64."""
