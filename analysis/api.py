@@ -6,11 +6,11 @@ from pathlib import Path
 from analysis import identity, normalization, scoring, selection
 from analysis.comparison import Comparison
 from analysis.inputs import dopamine as dopamine_inputs
-from analysis.inputs import numbers
 from analysis.inputs import paths as input_paths
 from analysis.outputs.writer import write_report
 from analysis.runs import Note, Topic
 from harness.errors import UserError
+from harness.sheets import numbers
 
 __all__ = ["Comparison", "compare", "write_report"]
 
@@ -25,7 +25,7 @@ def compare(
     baseline: str | None = None,
     normalize: str | None = None,
     stand_ins: bool = False,
-    scores: str = "train",
+    scores: str | None = None,
     frames: int | str | None = None,
     last: int = 1,
     frames_per_iteration: int | str = dopamine_inputs.FRAMES_PER_ITERATION,
@@ -34,8 +34,9 @@ def compare(
     """The keywords are the flags of `python -m analysis.report`."""
     if not paths and not dopamine:
         raise UserError("Name at least one run folder, suite folder or file of scores.")
-    if scores not in ("train", "eval") or normalize not in (None, *normalization.KINDS):
-        raise UserError(f"scores is train or eval, and normalize one of {normalization.KINDS}.")
+    if scores not in (None, *selection.SCORES) or normalize not in (None, *normalization.KINDS):
+        kinds = f"{tuple(selection.SCORES)}, and normalize one of {normalization.KINDS}"
+        raise UserError(f"scores is one of {kinds}.")
     if last < 1:
         raise UserError("--last must be at least 1.")
     frames = None if frames is None else _frame_count(frames)
@@ -45,17 +46,16 @@ def compare(
         raise UserError(f"--resamples must be from 100 to {MAX_RESAMPLES:,}.")
 
     notes: list[Note] = []
-    runs = input_paths.read(
-        [Path(p).expanduser() for p in paths], scores, frames_per_iteration, notes
-    )
+    runs = input_paths.read([Path(p).expanduser() for p in paths], frames_per_iteration, notes)
     runs = identity.with_standard_games(runs)
     if dopamine:
         with_curves = {(run.agent, run.game) for run in selection.of_dopamine(runs)}
         runs += [r for r in dopamine_inputs.final_scores() if (r.agent, r.game) not in with_curves]
     runs, random_scores = selection.without_references(runs, notes)
     runs = identity.with_distinct_agents(selection.on_games(runs, envs), notes)
-    runs = identity.without_duplicates(selection.of_agents(runs, agents), notes)
-    if scores == "eval" and selection.of_dopamine(runs):
+    runs, scores = selection.with_scores(selection.of_agents(runs, agents), scores)
+    runs = identity.without_duplicates(runs, notes)
+    if scores != "train" and selection.of_dopamine(runs):
         raise UserError("Dopamine's published scores are from training, so use --scores=train.")
 
     if frames and all(run.frames is None for run in runs):
@@ -66,9 +66,8 @@ def compare(
     scored = scoring.score(runs, frames, last, notes)
     if not scored:
         reasons = "".join(f"\n  {note.text}" for note in notes[:5])
-        raise UserError(
-            f"No run has {'an evaluation' if scores == 'eval' else 'a'} score.{reasons}"
-        )
+        kind = {"train": "a", "eval": "an evaluation", "estimate": "an estimated"}[scores]
+        raise UserError(f"No run has {kind} score.{reasons}")
     names = dict.fromkeys(run.agent for run in scored)
     for name in dict.fromkeys(run.agent for run in runs if run.agent not in names):
         notes.append(Note(Topic.MISSING, f"{name} has no usable run, and is in no table"))

@@ -4,6 +4,7 @@ import collections
 import dataclasses
 from collections.abc import Mapping
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ import pandas as pd
 from analysis import identity, statistics
 from analysis.normalization import Normalization
 from analysis.runs import Note, Run, Topic
+from harness import games
 
 PROFILE_POINTS = 101
 
@@ -151,20 +153,12 @@ class Comparison:
     def curves(self) -> pd.DataFrame:
         """agent, game, seed, frames, score, normalized: each iteration of the runs that count."""
         runs = [run for run in self.scored if run.frames is not None]
-        if not runs:
-            return pd.DataFrame(columns=["agent", "game", "seed", "frames", "score", "normalized"])
-        lengths = [len(run.scores) for run in runs]
-        table = pd.DataFrame(
-            [(run.agent, run.game, run.seed) for run in runs], columns=["agent", "game", "seed"]
-        ).iloc[np.repeat(np.arange(len(runs)), lengths)]
-        table = table.assign(
-            frames=np.concatenate([np.asarray(run.frames) for run in runs]),
-            score=np.concatenate([run.scores for run in runs]),
-            normalized=np.concatenate([self.normalization.apply(r.game, r.scores) for r in runs]),
-        )
-        return table[(table.frames <= self.frames) & np.isfinite(table.score)].reset_index(
-            drop=True
-        )
+        columns = {
+            "score": lambda run: run.scores,
+            "normalized": lambda run: self.normalization.apply(run.game, run.scores),
+        }
+        table = self._by_iteration(runs, columns)
+        return table[np.isfinite(table.score.astype(float))].reset_index(drop=True)
 
     @cached_property
     def aggregate_curves(self) -> pd.DataFrame:
@@ -175,29 +169,28 @@ class Comparison:
         return table[table["size"] == len(self.games)].drop(columns="size").reset_index()
 
     def logged(self, *names: str) -> pd.DataFrame:
-        """agent, game, frames and these columns of metrics.csv, as means over the runs that count.
+        """agent, game, seed, frames and these columns of metrics.csv, from the runs that count."""
+        runs = [run for run in self.scored if run.logged.keys() & names]
+        return self._by_iteration(runs, {n: lambda run, n=n: run.column(n) for n in names})
 
-        A mean is missing wherever one of its runs has no value.
-        """
-        cells = collections.defaultdict(list)
-        for run in self.scored:
-            if run.frames is not None and run.logged.keys() & names:
-                shown = run.frames <= self.frames
-                blank = np.full(len(shown), np.nan)
-                values = np.stack([run.logged.get(name, blank)[shown] for name in names], axis=1)
-                cells[run.agent, run.game].append((run.frames[shown], values))
-        parts = [
-            pd.DataFrame(np.mean([values for _, values in runs], axis=0), columns=names).assign(
-                agent=agent, game=game, frames=runs[0][0]
-            )
-            for (agent, game), runs in cells.items()
-        ]
-        table = pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()
-        return table.reindex(columns=["agent", "game", "frames", *names])
+    def _by_iteration(self, runs: list[Run], columns: Mapping[str, Any]) -> pd.DataFrame:
+        if not runs:
+            return pd.DataFrame(columns=["agent", "game", "seed", "frames", *columns])
+        table = pd.DataFrame(
+            [(run.agent, run.game, run.seed) for run in runs], columns=["agent", "game", "seed"]
+        ).iloc[np.repeat(np.arange(len(runs)), [len(run.scores) for run in runs])]
+        table = table.assign(
+            frames=np.concatenate([np.asarray(run.frames) for run in runs]),
+            **{name: np.concatenate(list(map(read, runs))) for name, read in columns.items()},
+        )
+        return table[table.frames <= self.frames].reset_index(drop=True)
 
     @property
     def time_unit(self) -> str:
-        return "Iterations" if all("distance" in run.logged for run in self.scored) else "Frames"
+        if all("distance" in run.logged for run in self.scored):
+            return "Iterations"
+        is_batch = all("gradient_variance" in run.logged for run in self.scored)
+        return "Updates" if is_batch and not games.SUITE.keys() & self.all_games else "Frames"
 
     @cached_property
     def sweeps(self) -> pd.DataFrame:

@@ -11,7 +11,7 @@ from harness import games
 from harness.errors import UserError, suggest
 
 _STEP_LIMIT = "Runner.max_steps_per_episode"
-_CHECKSUM = "MDPFile.checksum"
+_CHECKSUMS = ("MDPFile.checksum", "Dataset.checksum")
 _OF_ONE_FAMILY = ("Atari.", "Garnet.", "Gridworld.")
 
 
@@ -28,8 +28,8 @@ def with_standard_games(runs: Sequence[Run]) -> list[Run]:
 def comparable_settings(runs: Sequence[Run]) -> list[dict[str, str]]:
     """Each run's settings, without the differences that only follow from the environment."""
     limits_differ = len({run.settings.get(_STEP_LIMIT) for run in runs}) > 1
-    checksums = {(run.game, run.settings.get(_CHECKSUM)) for run in runs}
-    files_agree = len(checksums) == len({game for game, _ in checksums})
+    inputs = {(run.game, *map(run.settings.get, _CHECKSUMS)) for run in runs}
+    files_agree = len(inputs) == len({game for game, *_ in inputs})
     of_families = {
         item for run in runs for item in run.settings.items() if item[0].startswith(_OF_ONE_FAMILY)
     }
@@ -41,8 +41,8 @@ def comparable_settings(runs: Sequence[Run]) -> list[dict[str, str]]:
         result.append(settings := {**agreed, **run.settings})
         if limits_differ and run.has_own_step_limit:
             settings[_STEP_LIMIT] = "None"
-        if files_agree:
-            settings.pop(_CHECKSUM, None)
+        for key in _CHECKSUMS if files_agree else ():
+            settings.pop(key, None)
     return result
 
 

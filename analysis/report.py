@@ -5,7 +5,7 @@ python -m analysis.report PATH... --out=DIR [--baseline=dqn] [--dopamine]
 
 from absl import flags
 
-from analysis import api, normalization
+from analysis import api, normalization, selection
 from analysis.outputs import markup, tables
 from harness import cli
 from harness.errors import UserError
@@ -17,7 +17,7 @@ ENVS = flags.DEFINE_list("envs", [], "Only these games.")
 BASELINE = flags.DEFINE_string("baseline", None, "The agent to improve on. By default, dqn.")
 NORMALIZE = flags.DEFINE_enum("normalize", None, normalization.KINDS, "By default, human on Atari.")
 STAND_INS = flags.DEFINE_bool("stand_ins", False, "Add the five games with stand-in human scores.")
-SCORES = flags.DEFINE_enum("scores", "train", ["train", "eval"], "Which returns to report.")
+SCORES = flags.DEFINE_enum("scores", None, selection.SCORES, "By default, train unless offline.")
 FRAMES = flags.DEFINE_string("frames", None, "Compare at this frame count, such as 10M.")
 LAST = flags.DEFINE_integer("last", 1, "Score a run by the mean of this many iterations.")
 FRAMES_PER_ITERATION = flags.DEFINE_string("frames_per_iteration", "1M", "In CSV files.")

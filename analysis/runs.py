@@ -41,6 +41,9 @@ class Run:
     def __str__(self) -> str:
         return f"{self.agent} on {self.game}" + (f", seed {self.seed}" if self.seed else "")
 
+    def column(self, name: str) -> np.ndarray:
+        return self.logged.get(name, np.full(len(self.scores), np.nan))
+
     @property
     def last_frame(self) -> int:
         return int(self.frames[-1]) if self.frames is not None and len(self.frames) else 0

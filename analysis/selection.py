@@ -1,5 +1,6 @@
 """Narrowing the runs that were read to those that are to be compared."""
 
+import dataclasses
 import math
 import re
 import statistics
@@ -12,6 +13,21 @@ from harness.console import count_text
 from harness.errors import UserError
 
 _REFERENCE = re.compile(r"(avg|average)?(random|human)(play|agent|policy|score)?")
+
+SCORES = {"train": "train_return", "eval": "eval_return", "estimate": "weighted_estimate"}
+
+
+def with_scores(runs: list[Run], kind: str | None) -> tuple[list[Run], str]:
+    """An offline run has no training returns, so by default it is scored by what it has."""
+    if kind is None:
+        offline = [run.protocol for run in runs if run.protocol.startswith("offline")]
+        has_simulator = any("no simulator" not in protocol for protocol in offline)
+        kind = "eval" if has_simulator else "estimate" if offline else "train"
+
+    def rescored(run: Run) -> Run:
+        return dataclasses.replace(run, scores=run.column(SCORES[kind]))
+
+    return [rescored(run) if run.origin == Origin.FOLDER else run for run in runs], kind
 
 
 def of_dopamine(runs: Sequence[Run]) -> list[Run]:

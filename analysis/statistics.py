@@ -68,6 +68,12 @@ def profile(sample: Sample, thresholds: np.ndarray, resamples: int) -> Estimate:
     return _bootstrap(statistic, [sample], resamples)
 
 
+def pointwise_mean(curves: np.ndarray, resamples: int) -> Estimate:
+    """The mean of one game's curves [runs, points]."""
+    runs = Sample([np.arange(len(curves))])
+    return _bootstrap(lambda counts: counts @ curves / len(curves), [runs], resamples)
+
+
 def probability_of_improvement(x: Sample, y: Sample, resamples: int) -> Estimate:
     """The chance that a run of x beats one of y on a random game. A tie counts half."""
 

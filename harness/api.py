@@ -12,10 +12,11 @@ from numpy.typing import ArrayLike
 
 from harness import device, kinds, lifecycle, seeds, trees
 from harness import video as videos
-from harness.agent import agent
+from harness.agent import agent, building
 from harness.agent.value_model import ValueModel
 from harness.config import load as configs
 from harness.envs.names import Family
+from harness.envs.step import Spec
 from harness.errors import UserError
 from harness.loop.evaluation import Evaluator
 from harness.loop.pack import Pack
@@ -63,8 +64,8 @@ class SavedRun:
         self.metrics = logs.read_metrics(path)
         if self.record.family == Family.TABULAR:
             raise UserError(f"{path} is a tabular run. Its values are in {folder.SOLUTION}.")
-        self._config = configs.load([path.absolute() / folder.CONFIG])
-        self._experiment = self._config.experiment
+        self.config = configs.load([path.absolute() / folder.CONFIG])
+        self._experiment = self.config.experiment
         checkpoint = CheckpointStore(path).load_newest()
         if checkpoint is None:
             raise UserError(f"{path} has no checkpoint yet.")
@@ -72,14 +73,18 @@ class SavedRun:
 
         self._device = device.start()
         self._key = seeds.key(self.record.seed, seeds.Stream.EVALUATION)
-        with self._config.active(), contextlib.closing(make_env(self._experiment, 1)) as env:
-            player = agent.for_evaluation(self._experiment, env.spec, 1)
-            shapes = player.shapes()
-        self._spec, self._model = env.spec, player.actor.model
+        with self.config.active():
+            if self._experiment.dataset:
+                self._spec = Spec.from_arrays(checkpoint.arrays)
+            else:
+                with contextlib.closing(make_env(self._experiment, 1)) as env:
+                    self._spec = env.spec
+            player = building.for_evaluation(self._experiment, self._spec, 1)
+            shapes, self._model = player.shapes(), player.actor.model
         self._one_by_one = jax.jit(self._map, static_argnums=0)
         self.params = trees.from_arrays(shapes.params, checkpoint.under("params"))
         self.observation_shape: tuple[int, ...] = shapes.actor.stack.shape[1:]
-        self.num_actions = env.spec.num_actions
+        self.num_actions = self._spec.num_actions
 
     def action_values(self, observations: ArrayLike) -> np.ndarray:
         """Mean values, one per action. IQN's quantile draws are the same in every call."""
@@ -107,7 +112,7 @@ class SavedRun:
         logger.info(f"Playing {episodes:,} episodes on {self._device.description}.")
         # Two numbers on the path keep these episodes apart from the evaluations in training.
         own_seed = seeds.derive(self.record.seed, seeds.Stream.EVALUATION, seed, 0)
-        with self._config.active(), contextlib.closing(make_env(self._experiment, copies)) as env:
+        with self.config.active(), contextlib.closing(make_env(self._experiment, copies)) as env:
             evaluator = Evaluator(self._experiment, env)
             played = evaluator.episodes(
                 self.params, self.agent_steps, own_seed, min_episodes=episodes
@@ -128,7 +133,7 @@ class SavedRun:
         dtype = self._spec.frame_dtype
         if dtype == np.uint8 and not np.array_equal(stacks, stacks.astype(dtype)):
             raise UserError("Expected pixels as whole numbers from 0 to 255.")
-        with self._config.active():
+        with self.config.active():
             rows = self._one_by_one(function, self.params, stacks.astype(dtype).reshape(-1, *shape))
         return np.array(rows).reshape(*stacks.shape[: -len(shape)], self.num_actions)
 

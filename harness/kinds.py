@@ -29,7 +29,7 @@ def footprint(config: Config[Any]) -> Footprint:
 def rehearse(config: Config[Any]) -> None:
     """Calls all of the user's code that the run would, and trains nothing."""
     with config.active():
-        _KINDS[type(config.experiment)].rehearse(config.experiment)
+        _KINDS[type(config.experiment)].rehearse(config)
 
 
 def run(folder: RunFolder, config: Config[Any], pack: Pack) -> None:

@@ -1,6 +1,7 @@
 """What every kind of run does to its folder: begin, fail or turn out to be finished."""
 
 import contextlib
+import dataclasses
 import logging
 import re
 from collections.abc import Iterator
@@ -55,12 +56,18 @@ def start_device(folder: RunFolder) -> device.Device:
 
 @contextlib.contextmanager
 def running(
-    folder: RunFolder, config: Config[Any], running_on: device.Device, pack: Pack, steps: int
+    folder: RunFolder,
+    config: Config[Any],
+    running_on: device.Device,
+    pack: Pack,
+    steps: int,
+    data_checksum: str | None = None,
 ) -> Iterator[None]:
     """Writes the run's description, and marks it as failed if the body raises."""
     experiment = config.experiment
     require_within(steps, experiment.total_steps, folder.path)
-    folder.describe(_new_record(config, running_on, pack, steps), config.text)
+    described = _new_record(config, running_on, pack, steps)
+    folder.describe(dataclasses.replace(described, data_checksum=data_checksum), config.text)
     logger.info(
         f"{config.label} on {experiment.environment.name}, seed {experiment.runner.seed}, "
         f"{experiment.protocol} protocol, on {running_on.description}.\n"

@@ -12,7 +12,8 @@ from harness.errors import SettingError
 from harness.networks.torsos import NatureTorso, Torso
 from harness.ranges import MAX_STEPS, Count, CountOrZero, Decay, Fraction, NonNegative, Positive
 from harness.rules import combinations, weights
-from harness.rules.heads import Head
+from harness.rules.heads import Head, ScalarHead
+from harness.rules.objectives import Objective
 from harness.rules.regularizers import Regularizer
 
 
@@ -68,7 +69,7 @@ class Adam:
 
 @dataclasses.dataclass(frozen=True)
 class Agent:
-    head: Head
+    head: Head = ScalarHead()  # noqa: RUF009 (it is frozen)
     optimizer: Optimizer = Adam()
     gamma: Fraction = 0.99
     update_horizon: Annotated[int, Meta(ge=1, le=1000)] = 1
@@ -109,6 +110,18 @@ class ActorCritic:
 
 
 @dataclasses.dataclass(frozen=True)
+class Dataset:
+    """Fixed episodes to learn from, in place of the agent's own."""
+
+    path: Annotated[str, Meta(min_length=1)] | None = None  # None plays a uniform policy.
+    num_episodes: Annotated[int, Meta(ge=1, le=1_000_000)] = 50  # Of that policy.
+    is_uniform: bool = False  # Stands in for probabilities that the file lacks.
+    num_actions: Annotated[int, Meta(ge=1, le=10_000)] | None = None  # Of a CSV file.
+    estimate_returns: bool = True
+    held_out_share: Decay = 0.0  # The last episodes, kept for those estimates alone.
+
+
+@dataclasses.dataclass(frozen=True)
 class Checkpoints:
     period_seconds: NonNegative = 600.0
     max_time_share: Annotated[float, Meta(gt=0, le=1)] = 0.02
@@ -129,17 +142,22 @@ class Experiment:
     regularizer: Regularizer
     policy_network: PolicyNetwork | None
     actor_critic: ActorCritic | None
+    dataset: Dataset | None
+    objective: Objective | None
     replay: ReplayBuffer
     checkpoints: Checkpoints
 
     @property
     def protocol(self) -> str:
+        if self.dataset:
+            return "offline"
         return "reference" if self.environment.num_envs == 1 else "fast"
 
     @property
     def max_policy_lag(self) -> int:
         """The most updates that an action misses because the copies act together."""
-        return -(-(self.environment.num_envs - 1) // self.agent.update_period)
+        copies = 1 if self.dataset else self.environment.num_envs
+        return -(-(copies - 1) // self.agent.update_period)
 
     @property
     def frame_skip(self) -> int:
@@ -150,6 +168,21 @@ class Experiment:
         return self.runner.num_iterations * self.runner.training_steps
 
     def __post_init__(self) -> None:
+        if self.total_steps > MAX_STEPS:
+            raise SettingError(
+                f"Runner.num_iterations × Runner.training_steps is {self.total_steps:,}, "
+                f"over the limit of {MAX_STEPS:,} agent steps.",
+                "Runner.num_iterations",
+                "Runner.training_steps",
+            )
+        if not self.dataset:
+            self._check_replay()
+        if self.objective:
+            combinations.check_objective(self.regularizer)
+        else:
+            self._check_regularizer()
+
+    def _check_replay(self) -> None:
         runner, agent, copies = self.runner, self.agent, self.environment.num_envs
         if runner.training_steps % copies:
             raise SettingError(
@@ -157,13 +190,6 @@ class Experiment:
                 f"Environment.num_envs ({copies}), because the copies step together.",
                 "Runner.training_steps",
                 "Environment.num_envs",
-            )
-        if self.total_steps > MAX_STEPS:
-            raise SettingError(
-                f"Runner.num_iterations × Runner.training_steps is {self.total_steps:,}, "
-                f"over the limit of {MAX_STEPS:,} agent steps.",
-                "Runner.num_iterations",
-                "Runner.training_steps",
             )
         if agent.min_replay_history < (least := copies * agent.update_horizon):
             raise SettingError(
@@ -181,7 +207,6 @@ class Experiment:
                 "ReplayBuffer.max_capacity",
                 "Environment.num_envs",
             )
-        self._check_regularizer()
 
     def _check_regularizer(self) -> None:
         regularizer = self.regularizer

@@ -10,13 +10,15 @@ from harness.errors import UserError
 from harness.storage import folder, logs, record, ticket
 
 
-def read(path: Path, phase: str) -> Run:
+def read(path: Path) -> Run:
     if (path / ticket.FILE_NAME).exists() and not (path / record.FILE_NAME).exists():
         return _not_begun(path)
     saved, rows = record.read(path), logs.read_metrics(path)
     settings = record.fixed_settings(saved.settings)
     for key in ("Runner.seed", "Environment.name"):
         settings.pop(key, None)
+    if settings.get("Dataset.path", "None") != "None":
+        settings["Dataset.checksum"] = str(saved.data_checksum)
     # The record is written last, so it may lag behind the rows, but never run ahead of them.
     is_whole = saved.state == "finished" and rows and rows[-1]["agent_steps"] == saved.agent_steps
     unfinished = State.FAILED if saved.state == "failed" else State.UNFINISHED
@@ -28,7 +30,7 @@ def read(path: Path, phase: str) -> Run:
         origin=Origin.FOLDER,
         source=str(path),
         protocol=_protocol(saved),
-        scores=np.array([row[f"{phase}_return"] for row in rows], float),
+        scores=np.array([row["train_return"] for row in rows], float),
         frames=np.array([row["frames"] for row in rows], np.int64),
         state=State.FINISHED if is_whole else unfinished,
         error=saved.error,
@@ -68,6 +70,8 @@ def _not_begun(path: Path) -> Run:
 
 def _protocol(saved: record.Record) -> str:
     details = ["exact returns, with an iteration for a frame"] * (saved.protocol == "tabular")
+    if saved.family == "none":
+        details.append("no simulator")
     if saved.protocol == "fast":
         details.append(f"{saved.settings.get('Environment.num_envs')} copies")
     if stickiness := saved.settings.get("Atari.sticky_action_probability"):

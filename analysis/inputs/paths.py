@@ -12,9 +12,7 @@ MAX_FILE_BYTES = 2**28
 _SCORE_SUFFIXES = (".csv", ".tsv", ".txt")
 
 
-def read(
-    paths: Sequence[Path], phase: str, frames_per_iteration: int, notes: list[Note]
-) -> list[Run]:
+def read(paths: Sequence[Path], frames_per_iteration: int, notes: list[Note]) -> list[Run]:
     runs: list[Run] = []
     imported: list[Run] = []
     for path in paths:
@@ -33,7 +31,7 @@ def read(
                 imported += _read_file(item, frames_per_iteration, notes)
                 continue
             try:
-                runs.append(folders.read(item, phase))
+                runs.append(folders.read(item))
             except (UserError, OSError) as error:
                 notes.append(Note(Topic.MISSING, f"unreadable: {str(error).rstrip('.')}"))
     return runs + mark_short_runs(imported)

@@ -48,7 +48,7 @@ def profiles(comparison: Comparison, looks: Looks) -> Figure:
     figure, [axes] = style.grid(1, 1, (6.5, 3.8))
     for agent, rows in comparison.profiles.groupby("agent", sort=False):
         axes.plot(rows.threshold, rows.value, **looks.line(agent))
-        _band(axes, rows.threshold, rows.low, rows.high, looks.colour(agent))
+        style.band(axes, rows.threshold, rows.low, rows.high, looks.colour(agent))
     label = f"{comparison.normalization.title} x ({_scope(comparison)})"
     axes.set(
         xlabel=wrap(label, 70), ylabel="Share of runs with a score above x", ylim=(-0.02, 1.02)
@@ -89,7 +89,7 @@ def game_curves(comparison: Comparison, looks: Looks) -> Figure | None:
     for axes, (game, table) in zip(panels, by_game, strict=True):
         for agent, rows in table.groupby("agent"):
             _curve(axes, rows.frames, rows["mean"], agent, looks)
-            _band(axes, rows.frames, rows["min"], rows["max"], looks.colour(agent))
+            style.band(axes, rows.frames, rows["min"], rows["max"], looks.colour(agent))
         axes.set_title(wrap(game, 24))
         style.frames_axis(axes, ticks=3)
     for axes in panels[-6:]:
@@ -159,6 +159,7 @@ class Kind(NamedTuple):
 KINDS = (
     Kind(inner_figures.errors, "Means over MDPs and seeds. Values below 1e-12 are drawn there."),
     Kind(inner_figures.simplex, "The policy at each iteration in one MDP. A ring marks the last."),
+    Kind(inner_figures.variances, "Means over seeds, with pointwise 95% bootstrap bands."),
     Kind(intervals, "Aggregate scores with 95% intervals. A lower optimality gap is better."),
     Kind(curves, "Mean and median over games, against frames."),
     Kind(improvement, "The difference from the baseline on each game, sorted."),
@@ -204,10 +205,6 @@ def _interval_bars(axes: Axes, rows: pd.DataFrame, column: str, looks: Looks) ->
 
 def _curve(axes: Axes, frames: pd.Series, values: pd.Series, agent: str, looks: Looks) -> None:
     axes.plot(frames, values, marker="o" if len(frames) == 1 else None, **looks.line(agent))
-
-
-def _band(axes: Axes, x: pd.Series, low: pd.Series, high: pd.Series, colour: str) -> None:
-    axes.fill_between(x, low, high, color=colour, alpha=0.14, linewidth=0)
 
 
 def _score_axis(axis: Axis, comparison: Comparison, ticks: int = 6) -> None:

@@ -7,6 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from analysis import statistics
 from analysis.comparison import Comparison
 from analysis.inputs import folders
 from analysis.outputs import style
@@ -25,7 +26,7 @@ _CORNERS = np.array([(0, 0), (1, 0), (0.5, 3**0.5 / 2)])
 
 
 def errors(comparison: Comparison, looks: Looks) -> Figure | None:
-    means = comparison.logged("distance", "bound")
+    means = _means(comparison.logged("distance", "bound"))
     if means.empty:
         return None
     by_game = means.groupby("game")
@@ -74,14 +75,12 @@ def _triangle(axes: Axes, title: str) -> None:
 
 
 def diagnostics(comparison: Comparison, looks: Looks) -> Figure | None:
-    means = comparison.logged(*_DIAGNOSTICS).dropna(axis=1, how="all")
+    means = _means(comparison.logged(*_DIAGNOSTICS)).dropna(axis=1, how="all")
     if means.empty or means.frames.nunique() < 2:
         return None
     names = [name for name in _DIAGNOSTICS if name in means]
     if (count := means.game.nunique()) > MAX_ROWS:
-        over_games = means.groupby(["agent", "frames"])
-        whole = over_games[names].mean().where(over_games[names].count() == count)
-        means = whole.reset_index().assign(game=f"Mean of {count} games")
+        means = _means(means.assign(game=f"Mean of {count} games"))
     cells = [(game, table, name) for game, table in means.groupby("game") for name in names]
     figure, panels = style.grid(len(cells), len(names), (3.4, 2.7))
     for axes, (game, table, name) in zip(panels, cells, strict=True):
@@ -91,6 +90,40 @@ def diagnostics(comparison: Comparison, looks: Looks) -> Figure | None:
         style.frames_axis(axes, ticks=4)
     _legend(figure, comparison, looks, means)
     return figure
+
+
+def variances(comparison: Comparison, looks: Looks) -> Figure | None:
+    table = comparison.logged("gradient_variance", "eval_return")
+    if table.gradient_variance.isna().all():
+        return None
+    variance = table.gradient_variance.astype(float)
+    table["log_variance"] = np.log(variance.where(variance > 0))
+    by_game = list(table.groupby("game"))[:MAX_ROWS]
+    figure, panels = style.grid(2 * len(by_game), 2, (4.6, 3.4))
+    for (game, own), left, right in zip(by_game, panels[::2], panels[1::2], strict=True):
+        for agent, rows in own.groupby("agent"):
+            for axes, name, undo in (
+                (left, "eval_return", np.array),
+                (right, "log_variance", np.exp),
+            ):
+                by_run = rows.pivot(index="seed", columns="frames", values=name).dropna(axis=1)
+                estimate = statistics.pointwise_mean(by_run.to_numpy(float), comparison.resamples)
+                mean, low, high = map(undo, estimate)
+                axes.plot(by_run.columns, mean, **looks.line(agent))
+                style.band(axes, by_run.columns, low, high, looks.colour(agent))
+        left.set_ylabel("Evaluation return")
+        right.set(ylabel="Gradient variance (geometric mean)", yscale="log")
+        for axes in (left, right):
+            axes.set(title=wrap(game, 40), xlabel=comparison.time_unit)
+            style.frames_axis(axes)
+    _legend(figure, comparison, looks, table.dropna(subset="gradient_variance"))
+    return figure
+
+
+def _means(table: pd.DataFrame) -> pd.DataFrame:
+    """Over runs. A mean is missing wherever one of its runs has no value."""
+    cells = table.drop(columns="seed", errors="ignore").groupby(["agent", "game", "frames"])
+    return cells.mean().where(cells.count().eq(cells.size(), axis=0)).reset_index()
 
 
 def _legend(figure: Figure, comparison: Comparison, looks: Looks, table: pd.DataFrame) -> None:

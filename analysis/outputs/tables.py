@@ -21,6 +21,7 @@ METRIC_TITLES = {
     "optimality_gap": "Optimality gap",
 }
 NOTES_PER_TOPIC = 8
+_PHASES = {"train": "training", "eval": "evaluation", "estimate": "importance-sampled"}
 NO_VALUE = "–"
 
 
@@ -94,7 +95,7 @@ def conditions(comparison: Comparison) -> list[str]:
         by_protocol[protocol].append(agent)
     protocols = [f"{protocol} ({', '.join(agents)})" for protocol, agents in by_protocol.items()]
 
-    phase = "training" if comparison.phase == "train" else "evaluation"
+    phase = _PHASES[comparison.phase]
     window = "last iteration" if comparison.last == 1 else f"last {comparison.last} iterations"
     at = f" at {frames_text(comparison.frames)}" if comparison.frames else ""
     imported = [run.agent for run in firsts if run.origin == Origin.CSV]

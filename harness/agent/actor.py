@@ -39,12 +39,15 @@ class Actor:
         )
 
     def act(self, params: Params, state: ActorState, step: Step) -> ActorState:
-        first = jnp.reshape(step.first, (-1,) + (1,) * (state.stack.ndim - 1))
-        history = jnp.where(first, jnp.zeros((), state.stack.dtype), state.stack[..., 1:])
-        stack = jnp.concatenate([history, step.frame[..., None]], axis=-1)
-        steps = state.steps + self.num_envs * step.played
-
+        stack, steps = pushed(state.stack, step), state.steps + self.num_envs * step.played
         key = jax.random.fold_in(state.key, steps)
         now = steps if state.trained_steps is None else state.trained_steps
         actions = self.model.act(params, stack, key, now, training=self.is_training)
         return state._replace(stack=stack, actions=actions, steps=steps)
+
+
+def pushed(stack: Array, step: Step) -> Array:
+    """The stacks with the step's frames added, and cleared where an episode begins."""
+    first = jnp.reshape(step.first, (-1,) + (1,) * (stack.ndim - 1))
+    history = jnp.where(first, jnp.zeros((), stack.dtype), stack[..., 1:])
+    return jnp.concatenate([history, step.frame[..., None]], axis=-1)

@@ -7,17 +7,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from harness import settings
 from harness.agent import schedule
 from harness.agent.actor import Actor, ActorState
-from harness.agent.actor_critic_model import ActorCriticModel
 from harness.agent.learner import Learner, LearnerState
-from harness.agent.model import Model
-from harness.agent.value_model import ValueModel
-from harness.envs.step import Spec, Step
-from harness.errors import SettingError
-from harness.networks.value_network import Params, ValueNetwork
-from harness.replay.buffer import Replay, ReplayState
+from harness.envs.step import Step
+from harness.networks.value_network import Params
+from harness.replay.buffer import ReplayState
 
 
 class State(NamedTuple):
@@ -84,44 +79,3 @@ class Agent:
 
     def updates_due(self, steps: schedule.Int) -> schedule.Int:
         return schedule.updates_due(self.learner.agent, steps) if self.learner else 0 * steps
-
-
-def for_training(experiment: settings.Experiment, spec: Spec) -> Agent:
-    agent, num_envs = experiment.agent, experiment.environment.num_envs
-    model = _model(experiment, spec)
-    replay = Replay(
-        spec=spec,
-        num_envs=num_envs,
-        ring_size=experiment.replay.max_capacity // num_envs,
-        stack_size=agent.stack_size,
-        horizon=agent.update_horizon,
-        gamma=agent.gamma,
-        prioritized=experiment.replay.prioritized,
-    )
-    return Agent(
-        Actor(spec, num_envs, agent.stack_size, model, is_training=True),
-        Learner(agent, experiment.replay.batch_size, model, replay),
-        experiment.runner.clip_rewards,
-    )
-
-
-def for_evaluation(experiment: settings.Experiment, spec: Spec, num_envs: int) -> Agent:
-    stack_size, model = experiment.agent.stack_size, _model(experiment, spec)
-    return Agent(Actor(spec, num_envs, stack_size, model, is_training=False))
-
-
-def _model(experiment: settings.Experiment, spec: Spec) -> Model:
-    agent, regularizer, options = experiment.agent, experiment.regularizer, experiment.actor_critic
-    if spec.is_continuous != bool(options):
-        has, use = ("continuous", "sac") if spec.is_continuous else ("discrete", "dqn")
-        raise SettingError(
-            f"{experiment.environment.name} has {has} actions, which this agent cannot take. "
-            f"Choose another --env, or an agent such as gin/{use}.gin.",
-            "Environment.name",
-        )
-    layers = experiment.network
-    network = ValueNetwork(layers.torso, layers.hidden_units, agent.head, spec.num_actions)
-    if options:
-        critic = network.clone(num_actions=1)
-        return ActorCriticModel(agent, options, critic, spec.num_actions, regularizer)
-    return ValueModel(agent, network, regularizer, experiment.policy_network)

@@ -15,7 +15,6 @@ from harness.networks.value_network import Params
 from harness.replay.buffer import Replay, ReplayState
 
 NEVER = -1
-DIAGNOSED_STATES = 256
 
 
 class LearnerState(NamedTuple):
@@ -26,6 +25,13 @@ class LearnerState(NamedTuple):
     refreshes: Array
     loss_sum: Array  # Over this iteration: the sum, and the rounding error that it has lost.
     diverged_at: Array  # The agent step of the first loss that was not finite, or NEVER.
+
+
+class Gradient(NamedTuple):
+    grads: Params
+    total_loss: Array
+    logged_loss: Array  # Without those of a second network or an actor.
+    replay: ReplayState  # With new priorities.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,12 +55,9 @@ class Learner:
     def update(
         self, params: Params, state: LearnerState, replay: ReplayState
     ) -> tuple[Params, LearnerState, ReplayState]:
-        sample_key, draw_key = jax.random.split(jax.random.fold_in(state.key, state.updates))
-        batch = self.replay.sample(replay, sample_key, self.batch_size)
+        key = jax.random.fold_in(state.key, state.updates)
         step = schedule.step_of_update(self.agent, state.updates)
-        (total, losses), grads = jax.value_and_grad(self.model.losses, has_aux=True)(
-            params, state.target_params, batch, draw_key, step
-        )
+        grads, total, loss, replay = self.gradient(params, state.target_params, replay, key, step)
         changes, optimizer_state = self.agent.optimizer.update(grads, state.optimizer_state, params)
         params = optax.apply_updates(params, changes)
 
@@ -67,18 +70,32 @@ class Learner:
             optimizer_state=optimizer_state,
             updates=state.updates + 1,
             refreshes=state.refreshes + refreshed,
-            loss_sum=_kahan_add(state.loss_sum, jnp.mean(batch.weights * losses)),
+            loss_sum=_kahan_add(state.loss_sum, loss),
             diverged_at=jnp.where(diverged, step, state.diverged_at),
         )
-        return params, state, self.replay.reprioritize(replay, batch, losses)
+        return params, state, replay
+
+    def gradient(
+        self, params: Params, target_params: Params, replay: ReplayState, key: Array, step: Array
+    ) -> Gradient:
+        sample_key, draw_key = jax.random.split(key)
+        batch = self.replay.sample(replay, sample_key, self.batch_size)
+        (total, losses), grads = jax.value_and_grad(self.model.losses, has_aux=True)(
+            params, target_params, batch, draw_key, step
+        )
+        logged = jnp.mean(batch.weights * losses)
+        return Gradient(grads, total, logged, self.replay.reprioritize(replay, batch, losses))
+
+    def diagnosis_key(self, state: LearnerState) -> Array:
+        """One that no update uses."""
+        return jax.random.fold_in(state.key, -1 - state.updates)
 
     def diagnose(
         self, params: Params, state: LearnerState, replay: ReplayState
     ) -> dict[str, Array]:
-        """On states from the replay, with keys that no update uses."""
-        key = jax.random.fold_in(state.key, -1 - state.updates)
-        sample_key, draw_key = jax.random.split(key)
-        batch = self.replay.sample(replay, sample_key, min(8 * self.batch_size, DIAGNOSED_STATES))
+        """On states from the replay."""
+        sample_key, draw_key = jax.random.split(self.diagnosis_key(state))
+        batch = self.replay.sample(replay, sample_key, min(max(8 * self.batch_size, 64), 256))
         step = schedule.step_of_update(self.agent, state.updates)
         return self.model.diagnose(params, state.target_params, batch.s_tm1, draw_key, step)
 

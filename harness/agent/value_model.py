@@ -48,17 +48,23 @@ class ValueModel(Model):
         self, params: Params, observations: Array, key: Array, steps: Array, *, training: bool
     ) -> Array:
         draw_key, choice_key = jax.random.split(key)
+        chances = self.probabilities(params, observations, draw_key, steps, training=training)
+        return jax.random.categorical(choice_key, jnp.log(chances))
+
+    def probabilities(
+        self, params: Params, observations: Array, key: Array, steps: Array, *, training: bool
+    ) -> Array:
+        """Those with which it acts, ε included."""
         if self.agent.acting == "sample":
-            policy = self.policy(params, observations, draw_key, steps).policy
+            policy = self.policy(params, observations, key, steps).policy
         elif self.regularizer.has_memory:
             policy = soft_greedy(self._second(params, observations), 0.0).policy
         else:
-            q = self.network.action_values(params, observations, draw_key)
+            q = self.network.action_values(params, observations, key)
             policy = soft_greedy(q, 0.0).policy
         agent = self.agent
         epsilon = schedule.training_epsilon(agent, steps) if training else agent.epsilon_eval
-        mixed = (1 - epsilon) * policy + epsilon / self.network.num_actions
-        return jax.random.categorical(choice_key, jnp.log(mixed))
+        return (1 - epsilon) * policy + epsilon / self.network.num_actions
 
     def policy(self, params: Params, observations: Array, key: Array, steps: Array) -> Choice:
         q = self.network.action_values(params, observations, key)

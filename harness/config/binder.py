@@ -95,8 +95,9 @@ class Binder:
             return f": {binding.name} is not used in the scope {binding.scope}"
         if any(key.startswith(f"{binding.name}.") for key in self._read_fields):
             return ": it has no effect with these settings"
-        if (file := f"regularizers/{binding.name.lower()}.gin") in shipped.NAMES:
-            return f". Add --gin_files=gin/{file}"
+        file = "batch/offline" if binding.name == "Dataset" else f"regularizers/{binding.name}"
+        if f"{file.lower()}.gin" in shipped.NAMES:
+            return f". Add --gin_files=gin/{file.lower()}.gin"
         return f": it does not use {binding.name}"
 
     @property

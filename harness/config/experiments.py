@@ -1,17 +1,19 @@
 """The names that gin files may bind, and which of them each kind of experiment reads."""
 
+import collections
 import dataclasses
 from typing import Any
 
 from harness import settings
-from harness.config.binder import Binder
+from harness.config.binder import Binder, Section
 from harness.envs.atari import Atari
 from harness.envs.names import EnvironmentId, Family, identify
 from harness.errors import SettingError, UserError
 from harness.networks import torsos
 from harness.rules import combinations, heads, penalties
+from harness.rules.objectives import Objective
 from harness.rules.regularizers import KL, Averaging, Entropy, Evaluation, Munchausen, Regularizer
-from harness.settings import ActorCritic, Experiment
+from harness.settings import ActorCritic, Dataset, Experiment
 from harness.tabular import mdp_files
 from harness.tabular.mdps import Garnet, Gridworld, Source
 from harness.tabular.settings import Noise, Tabular, TabularExperiment
@@ -46,26 +48,41 @@ SECTIONS = (
     Noise,
 )
 _REGULARIZERS = (Entropy, KL, Munchausen, Averaging)
-SWITCHED = (*_REGULARIZERS, ActorCritic, Tabular)
+SWITCHED = (*_REGULARIZERS, ActorCritic, Tabular, Dataset, Objective)
 
 # A file that binds one of these is named in the run's label.
-AGENT_CHOICES = {"Agent.head", "Tabular.enabled"}
-REGULARIZER_CHOICES = {
+AGENT_CHOICES = {"Agent.head", "Tabular.enabled", "Objective.enabled"}
+ADDED_CHOICES = {
     *(f"{section.__name__}.enabled" for section in _REGULARIZERS),
     "Entropy.penalty",
     "Evaluation.kind",
+    "Dataset.enabled",
 }
 
-_ONLY_FOR_DISCRETE_ACTIONS = (
-    *("acting", "double_dqn", "target_update_period"),
-    *("epsilon_train", "epsilon_eval", "epsilon_decay_period"),
-)
+# Binding one of these there is refused, since it would have no effect.
+_UNUSED_BY_ACTOR_CRITICS: dict[type, str] = {
+    settings.Agent: "acting double_dqn target_update_period epsilon_train epsilon_eval "
+    "epsilon_decay_period"
+}
+_UNUSED_OFFLINE: dict[type, str] = {
+    settings.Agent: "min_replay_history epsilon_train epsilon_decay_period",
+    settings.ReplayBuffer: "max_capacity",
+    settings.Checkpoints: "keep_final_replay",
+}
+_UNUSED_BY_OBJECTIVES: dict[type, str] = {
+    settings.Agent: "head update_horizon double_dqn update_period",
+    settings.ReplayBuffer: "batch_size prioritized",
+}
+_UNUSED_WITH_NO_ENVIRONMENT: dict[type, str] = {
+    settings.Runner: "evaluation_steps max_steps_per_episode",
+    settings.Environment: "num_envs",
+}
 
 
 def build(binder: Binder) -> AnyExperiment:
     if binder.is_bound("Tabular.enabled") and binder.is_enabled(Tabular):
         return _tabular(binder)
-    if not binder.is_bound("Agent.head"):
+    if not binder.is_bound("Agent.head") and not binder.is_bound("Objective.enabled"):
         raise UserError("No agent is chosen. Start with an experiment: --gin_files=gin/m_iqn.gin.")
     return _deep(binder)
 
@@ -74,8 +91,9 @@ def resolved(experiment: AnyExperiment) -> dict[str, Any]:
     """The settings that were completed or respelt after they were read."""
     found: dict[str, Any] = {"Environment.name": experiment.environment.name}
     if isinstance(experiment, Experiment):
-        return found | {"Runner.max_steps_per_episode": experiment.runner.max_steps_per_episode}
-    if isinstance(experiment.source, mdp_files.Loaded):
+        if experiment.family != Family.NONE:
+            found["Runner.max_steps_per_episode"] = experiment.runner.max_steps_per_episode
+    elif isinstance(experiment.source, mdp_files.Loaded):
         found["MDPFile.checksum"] = experiment.source.checksum
     return found
 
@@ -105,24 +123,65 @@ def _identify(binder: Binder, *, tabular: bool) -> EnvironmentId:
 
 def _deep(binder: Binder) -> Experiment:
     found, regularizer = _identify(binder, tabular=False), _regularizer(binder)
-    runner, environment = binder.build(settings.Runner), binder.build(settings.Environment)
-    step_limit = runner.max_steps_per_episode or found.step_limit
+    objective = _objective(binder) if binder.is_enabled(Objective) else None
     actor_critic = _actor_critic(binder) if binder.is_enabled(ActorCritic) else None
-    fits_a_policy = regularizer.kl and not regularizer.averaging and not actor_critic
+    dataset = _dataset(binder, found) if binder.is_enabled(Dataset) or objective else None
+    if found.family == Family.NONE and not (dataset and dataset.path):
+        message = "With no environment, a run needs Dataset.path and a file from gin/batch/."
+        raise SettingError(message, "Environment.name")
+    if objective and actor_critic:
+        raise SettingError("An objective cannot train an actor-critic.", "Objective.enabled")
+
+    unused: dict[type, list[str]] = collections.defaultdict(list)
+    for applies, fields in (
+        (actor_critic, _UNUSED_BY_ACTOR_CRITICS),
+        (dataset, _UNUSED_OFFLINE),
+        (objective, _UNUSED_BY_OBJECTIVES),
+        (found.family == Family.NONE, _UNUSED_WITH_NO_ENVIRONMENT),
+    ):
+        for owner, names in fields.items() if applies else ():
+            unused[owner] += names.split()
+
+    def section(kind: type[Section]) -> Section:
+        return binder.build(kind, without=unused[kind])
+
+    runner, agent = section(settings.Runner), section(settings.Agent)
+    if dataset:  # Learning starts at once.
+        period = 1 if objective else agent.update_period
+        agent = dataclasses.replace(agent, update_period=period, min_replay_history=period)
+    step_limit = runner.max_steps_per_episode or found.step_limit
+    fits_a_policy = regularizer.kl and not (regularizer.averaging or actor_critic or objective)
     return Experiment(
         runner=dataclasses.replace(runner, max_steps_per_episode=step_limit),
-        environment=dataclasses.replace(environment, name=found.name),
+        environment=dataclasses.replace(section(settings.Environment), name=found.name),
         family=found.family,
         own_step_limit=found.step_limit,
-        atari=binder.build(Atari) if found.family == Family.ATARI else None,
-        agent=binder.build(settings.Agent, without=_ONLY_FOR_DISCRETE_ACTIONS * bool(actor_critic)),
-        network=binder.build(settings.Network),
+        atari=section(Atari) if found.family == Family.ATARI else None,
+        agent=agent,
+        network=section(settings.Network),
         regularizer=regularizer,
-        policy_network=binder.build(settings.PolicyNetwork) if fits_a_policy else None,
+        policy_network=section(settings.PolicyNetwork) if fits_a_policy else None,
         actor_critic=actor_critic,
-        replay=binder.build(settings.ReplayBuffer),
-        checkpoints=binder.build(settings.Checkpoints),
+        dataset=dataset,
+        objective=objective,
+        replay=section(settings.ReplayBuffer),
+        checkpoints=section(settings.Checkpoints),
     )
+
+
+def _dataset(binder: Binder, found: EnvironmentId) -> Dataset:
+    unused = ["num_episodes"] if binder.peek(Dataset, "path") else ["is_uniform"]
+    return binder.build(Dataset, without=unused + ["num_actions"] * (found.family != Family.NONE))
+
+
+def _objective(binder: Binder) -> Objective:
+    kind = Objective(binder.peek(Objective, "kind"))
+    unused = ["max_weight"] * (not kind.is_weighted)
+    if not kind.is_kl:
+        unused += ["estimate", "imputed_return", "entropy_term", "gradient_through_target"]
+    elif binder.peek(Objective, "estimate") != "naive":
+        unused += ["imputed_return"]
+    return binder.build(Objective, without=unused)
 
 
 def _actor_critic(binder: Binder) -> ActorCritic:

@@ -168,6 +168,6 @@ def _default_label(by_file: Sequence[Sequence[Statement]]) -> str:
             agents.append(str(bound["Runner.label"]))
         elif bound.keys() & experiments.AGENT_CHOICES:
             agents.append(opened.path.stem)
-        elif bound.keys() & experiments.REGULARIZER_CHOICES or opened.path in shipped.SCHEMES:
+        elif bound.keys() & experiments.ADDED_CHOICES or opened.path in shipped.SCHEMES:
             regularizers.append(opened.path.stem)
     return "+".join(dict.fromkeys([*agents, *sorted(regularizers)])) or "agent"

@@ -8,8 +8,33 @@ import numpy as np
 from gymnasium import spaces
 
 from harness.envs.host import HostEnv, copy_seed
-from harness.envs.step import Spec, Step, stretched
+from harness.envs.step import Bounds, Spec, Step, stretched
 from harness.errors import SettingError, UserError
+
+
+def spec_of(name: str, frames: spaces.Space[Any], actions: spaces.Space[Any]) -> Spec:
+    """Observations other than a `Box` are flattened."""
+    if not frames.is_np_flattenable:
+        message = f"{name} has observations of no fixed size: {frames}."
+        raise SettingError(message, "Environment.name")
+    if not isinstance(actions, spaces.Discrete) and not bounds(actions):
+        raise SettingError(
+            f"{name} has the actions {actions}. They must be Discrete, or a Box of floats with "
+            "finite bounds.",
+            "Environment.name",
+        )
+    box = frames if isinstance(frames, spaces.Box) else spaces.flatten_space(frames)
+    assert isinstance(box, spaces.Box)
+    # Networks divide uint8 by 255, which is right only for pixels.
+    is_pixels = box.dtype == np.uint8 and box.high.max() == 255
+    dtype = np.dtype(np.uint8 if is_pixels else np.float32)
+    return Spec(box.shape, dtype, spaces.flatdim(actions), is_continuous=bool(bounds(actions)))
+
+
+def bounds(actions: spaces.Space[Any]) -> Bounds | None:
+    if isinstance(actions, spaces.Box) and actions.is_bounded() and actions.low.dtype.kind == "f":
+        return actions.low.ravel().tolist(), actions.high.ravel().tolist()
+    return None
 
 
 class GymnasiumEnv(HostEnv):
@@ -19,22 +44,9 @@ class GymnasiumEnv(HostEnv):
         super().__init__(num_envs)
         self._name, self._step_limit = name, step_limit
         self._copies = [self._make() for _ in range(num_envs)]
-        actions, frames = self._copies[0].action_space, self._copies[0].observation_space
-        is_continuous = isinstance(actions, spaces.Box) and actions.is_bounded()
-        if not isinstance(actions, spaces.Discrete) and not (
-            is_continuous and np.issubdtype(np.dtype(actions.dtype), np.floating)
-        ):
-            raise SettingError(
-                f"{name} has the actions {actions}. They must be Discrete, or a Box of floats "
-                "with finite bounds.",
-                "Environment.name",
-            )
-        assert isinstance(frames, spaces.Box)
-        # Networks divide uint8 by 255, which is right only for pixels.
-        pixels = frames.dtype == np.uint8 and frames.high.max() == 255
-        self._space = actions
-        dtype, size = np.dtype(np.uint8 if pixels else np.float32), spaces.flatdim(actions)
-        self.spec = Spec(frames.shape, dtype, size, is_continuous=is_continuous)
+        self._space = self._copies[0].action_space
+        self.spec = spec_of(name, self._copies[0].observation_space, self._space)
+        self.bounds = bounds(self._space)
 
     def _own_action(self, action: np.ndarray) -> Any:
         space = self._space
@@ -50,11 +62,7 @@ class GymnasiumEnv(HostEnv):
             raise SettingError(f"Cannot make {self._name}: {error}", "Environment.name") from error
         if isinstance(env.observation_space, spaces.Box):
             return env
-        if not env.observation_space.is_np_flattenable:
-            raise SettingError(
-                f"{self._name} has observations of no fixed size: {env.observation_space}.",
-                "Environment.name",
-            )
+        spec_of(self._name, env.observation_space, env.action_space)  # Refuses what is not flat.
         return gymnasium.wrappers.FlattenObservation(env)
 
     def _reset(self, mask: np.ndarray, new_seeds: list[int]) -> np.ndarray:

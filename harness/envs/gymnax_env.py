@@ -9,7 +9,7 @@ from jax import Array
 
 from harness import seeds
 from harness.envs.names import GYMNAX_CONTINUOUS
-from harness.envs.step import Spec, Step, stretched
+from harness.envs.step import Bounds, Spec, Step, stretched
 
 MINATAR_CELL_PIXELS = 24
 
@@ -27,12 +27,15 @@ class GymnaxEnv:
         self._env, params = gymnax.make(name)
         self._params = params.replace(max_steps_in_episode=step_limit)
         self._is_minatar = name.endswith("MinAtar")
-        self._space = self._env.action_space(params)
+        self.bounds: Bounds | None = None
+        if name in GYMNAX_CONTINUOUS:
+            space = self._env.action_space(params)
+            self.bounds = [float(space.low)], [float(space.high)]
         self.spec = Spec(
             frame_shape=tuple(self._env.observation_space(params).shape),
             frame_dtype=np.dtype(bool if self._is_minatar else np.float32),
             num_actions=self._env.num_actions,
-            is_continuous=name in GYMNAX_CONTINUOUS,
+            is_continuous=bool(self.bounds),
         )
 
     def keys(self, seed: int) -> np.ndarray:
@@ -46,8 +49,8 @@ class GymnaxEnv:
 
     def step(self, state: GymnaxState, actions: Array) -> tuple[GymnaxState, Step]:
         keys, subkeys = jax.vmap(jax.random.split, out_axes=1)(state.keys)
-        if self.spec.is_continuous:
-            actions = stretched(actions, self._space.low, self._space.high)
+        if self.bounds:
+            actions = stretched(actions, *np.array(self.bounds, np.float32))
         frames, copies, rewards, terminated, truncated, info = jax.vmap(
             lambda key, copy, action: self._env.step(key, copy, action, self._params)
         )(subkeys, state.copies, actions)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from harness import seeds
-from harness.envs.step import Spec, Step
+from harness.envs.step import Bounds, Spec, Step
 
 
 class HostEnv(abc.ABC):
@@ -18,6 +18,7 @@ class HostEnv(abc.ABC):
     """
 
     spec: Spec
+    bounds: Bounds | None = None
     reseed_period: int
 
     def __init__(self, num_envs: int) -> None:

@@ -38,6 +38,7 @@ class Family(enum.StrEnum):
     GYMNAX = "gymnax"
     GYMNASIUM = "gymnasium"
     TABULAR = "tabular"
+    NONE = "none"  # A dataset with no simulator.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,6 +49,8 @@ class EnvironmentId:
 
 
 def identify(name: str) -> EnvironmentId:
+    if letters(name) == Family.NONE:
+        return EnvironmentId(Family.NONE, Family.NONE.value, DEFAULT_STEP_LIMIT)
     if letters(name) in GENERATED_MDPS or name.lower().endswith(".npz"):
         return EnvironmentId(Family.TABULAR, name if "." in name else letters(name), 0)
     for known, limit in GYMNAX_STEP_LIMITS.items():

@@ -1,11 +1,13 @@
 """What every kind of environment tells an agent."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 AnyArray = Any  # NumPy on the host, JAX on the device.
+Bounds = tuple[list[float], list[float]]  # The lowest and highest continuous actions.
 
 
 class Step(NamedTuple):
@@ -39,6 +41,18 @@ class Spec:
     @property
     def action_dtype(self) -> np.dtype:
         return np.dtype(np.float32 if self.is_continuous else np.int32)
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        """For a checkpoint that must be usable with no environment."""
+        return {
+            "spec/frame": np.zeros(self.frame_shape, self.frame_dtype),
+            "spec/actions": np.array([self.num_actions, self.is_continuous]),
+        }
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Spec":
+        frame, (count, is_continuous) = arrays["spec/frame"], arrays["spec/actions"].tolist()
+        return cls(frame.shape, frame.dtype, count, is_continuous=bool(is_continuous))
 
     def opening(self, frames: AnyArray) -> Step:
         """The step that begins an episode in every copy, and abandons any that is under way."""

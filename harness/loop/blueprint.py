@@ -5,7 +5,7 @@ import contextlib
 import jax
 
 from harness import device, seeds, trees
-from harness.agent import agent
+from harness.agent import agent, building
 from harness.envs.atari import MOST_ACTIONS, frames_spec
 from harness.envs.names import Family
 from harness.envs.step import Spec
@@ -13,7 +13,6 @@ from harness.footprint import Footprint
 from harness.loop.evaluation import Evaluator
 from harness.loop.program import Program
 from harness.loop.setup import Env, make_driver, make_env
-from harness.seeds import Stream
 from harness.settings import Experiment
 
 PIXEL_COMPRESSION = 20  # Atari frames shrink about 25 to 1 on disk.
@@ -23,7 +22,7 @@ class Blueprint:
     """Building one traces everything, which finds the faults that settings can have."""
 
     def __init__(self, experiment: Experiment, env: Env) -> None:
-        trained = agent.for_training(experiment, env.spec)
+        trained = building.for_training(experiment, env.spec)
         assert trained.learner is not None
         self.replay, self.shapes = trained.learner.replay, trained.shapes()
         assert self.shapes.replay is not None
@@ -39,8 +38,7 @@ class Blueprint:
     def initial_state(self, seed: int) -> agent.State:
         replay_bytes = trees.size_in_bytes(self.shapes.replay)
         device.require_memory(replay_bytes, trees.size_in_bytes(self.shapes) - replay_bytes)
-        keys = [seeds.key(seed, name) for name in (Stream.WEIGHTS, Stream.ACTOR, Stream.LEARNER)]
-        state: agent.State = self._init(keys)
+        state: agent.State = self._init(seeds.agent_keys(seed))
         return state.with_frames(self._allocate_frames())
 
 
@@ -53,7 +51,7 @@ def footprint(experiment: Experiment) -> Footprint:
 
 
 def _footprint(experiment: Experiment, spec: Spec) -> Footprint:
-    shapes = agent.for_training(experiment, spec).shapes()
+    shapes = building.for_training(experiment, spec).shapes()
     assert shapes.replay is not None
     frames = trees.size_in_bytes(shapes.replay.frames)
     saved_frames = frames * min(1, experiment.total_steps / experiment.replay.max_capacity)

@@ -8,7 +8,7 @@ import time
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
-from harness.console import number, say
+from harness.console import count_text, number, say
 from harness.storage.logs import Row
 
 SPEED_WINDOW_SECONDS = 30
@@ -45,11 +45,19 @@ class Display:
             say(self._status())
 
     def iteration(self, row: Row) -> None:
-        line = f"Iteration {row['iteration']}: return {number(row['train_return'])}"
-        line += f" over {row['train_episodes']} episodes, loss {number(row['loss'])}"
+        parts = [f"loss {number(row['loss'])}"]
+        if row["train_episodes"]:
+            episodes = count_text(int(row["train_episodes"]), "episode")
+            parts.insert(0, f"return {number(row['train_return'])} over {episodes}")
         if row["eval_episodes"]:
-            line += f", evaluation return {number(row['eval_return'])}"
-        say(line)
+            parts.append(f"evaluation return {number(row['eval_return'])}")
+        elif "weighted_estimate" in row:
+            parts.append(
+                f"estimated return {number(row['weighted_estimate'])} (weighted) and "
+                f"{number(row['per_decision_estimate'])} (per decision), effective sample size "
+                f"{number(row['effective_sample_size'])}"
+            )
+        say(f"Iteration {row['iteration']}: {', '.join(parts)}")
 
     def close(self) -> None:
         if self._bar:

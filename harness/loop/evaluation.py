@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from harness import seeds
-from harness.agent import agent
+from harness.agent import agent, building
 from harness.loop.episodes import Episode, EpisodeTally
 from harness.loop.setup import Env, make_driver
 from harness.networks.value_network import Params
@@ -21,7 +21,7 @@ TICKS_PER_SLICE = 100  # Bounds the steps that are played in vain after the last
 class Evaluator:
     def __init__(self, experiment: Experiment, env: Env) -> None:
         self._env = env
-        self._agent = agent.for_evaluation(experiment, env.spec, env.num_envs)
+        self._agent = building.for_evaluation(experiment, env.spec, env.num_envs)
         self._driver = make_driver(self._agent, env, self._agent.shapes())
         self._first_actions: list[np.ndarray] = []
 

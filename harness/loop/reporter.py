@@ -46,6 +46,8 @@ class Reporter:
             (row["iteration"], "eval", steps, e.copy, e.length, e.score) for e in episodes
         )
         self._curves.add(steps, {k: x for k, x in row.items() if k not in logs.COUNT_COLUMNS})
+        if not self._trainee.progress.tally.scores:  # An offline run plays no episodes of its own.
+            self._display.latest_score = row["eval_return"]
         self._display.iteration(row)
 
     def publish_metrics(self) -> None:

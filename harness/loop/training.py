@@ -6,7 +6,10 @@ import time
 from harness import lifecycle
 from harness.config.load import Config
 from harness.errors import RunStoppedError, UserError
-from harness.loop import blueprint
+from harness.footprint import Footprint
+from harness.loop import blueprint, offline
+from harness.loop.offline import OfflineTrainee
+from harness.loop.online import OnlineTrainee
 from harness.loop.pack import Pack
 from harness.loop.reporter import Reporter
 from harness.loop.setup import make_env, rehearse_a_step
@@ -17,13 +20,18 @@ from harness.storage import logs
 from harness.storage.checkpoints import CheckpointStore
 from harness.storage.folder import RunFolder
 
-footprint = blueprint.footprint
+
+def footprint(experiment: Experiment) -> Footprint:
+    return (offline if experiment.dataset else blueprint).footprint(experiment)
 
 
-def rehearse(experiment: Experiment) -> None:
-    with contextlib.closing(make_env(experiment, 1)) as env:
-        blueprint.Blueprint(experiment, env)
-    rehearse_a_step(experiment)
+def rehearse(config: Config[Experiment]) -> None:
+    if config.experiment.dataset:
+        offline.rehearse(config)
+    else:
+        with contextlib.closing(make_env(config.experiment, 1)) as env:
+            blueprint.Blueprint(config.experiment, env)
+    rehearse_a_step(config.experiment)
 
 
 def run(folder: RunFolder, config: Config[Experiment], pack: Pack) -> None:
@@ -31,13 +39,15 @@ def run(folder: RunFolder, config: Config[Experiment], pack: Pack) -> None:
     with contextlib.ExitStack() as resources:
         # Every check comes before the first write, so a bad setting leaves no folder behind.
         running_on = lifecycle.start_device(folder)
-        trainee = Trainee(config, pack, resources)
+        trainee = (OfflineTrainee if experiment.dataset else OnlineTrainee)(config, pack, resources)
         config.refuse(config.unread_by_user_code(lambda: rehearse_a_step(experiment)))
         folder.claim(config.settings, config.defaults)
         _begin_or_resume(trainee, store, folder, experiment)
 
         with (
-            lifecycle.running(folder, config, running_on, pack, trainee.steps),
+            lifecycle.running(
+                folder, config, running_on, pack, trainee.steps, trainee.data_checksum
+            ),
             contextlib.closing(Reporter(folder, trainee, experiment.total_steps)) as reporter,
         ):
             saver = Saver(experiment, store, reporter)
@@ -92,6 +102,11 @@ class Saver:
 def _begin_or_resume(
     trainee: Trainee, store: CheckpointStore, folder: RunFolder, experiment: Experiment
 ) -> None:
+    if folder.record and folder.record.data_checksum != trainee.data_checksum:
+        raise UserError(
+            f"The dataset has changed since the run in {folder.path} began. Restore it, or choose "
+            "another --base_dir."
+        )
     if not trainee.restore(store):
         if logs.read_metrics(folder.path):
             raise UserError(

@@ -20,6 +20,15 @@ from harness.replay import sum_tree
 Index = TypeVar("Index", Array, np.ndarray)
 
 
+class EpisodeColumns(NamedTuple):
+    """What a replay of logged episodes knows besides."""
+
+    starts: Array  # Each episode's first row.
+    lengths: Array
+    probabilities: Array  # β, for each row's action.
+    returns: Array  # G, from each row's reward on.
+
+
 class ReplayState(NamedTuple):
     frames: Array  # Indexed by row alone: a flat array would overflow int32 offsets.
     actions: Array
@@ -29,6 +38,7 @@ class ReplayState(NamedTuple):
     written: Array  # The next position of each copy.
     priorities: sum_tree.Tree
     max_priority: Array
+    episodes: EpisodeColumns | None = None
 
 
 class Batch(NamedTuple):
@@ -116,11 +126,11 @@ class Replay:
         discounts = jnp.asarray(self.gamma ** np.arange(self.horizon + 1), jnp.float32)
         terminated = state.terminal[self.row(copies, positions + length)]
         return Batch(
-            s_tm1=self._stack(state, copies, positions),
+            s_tm1=self.stack(state, copies, positions),
             a_tm1=state.actions[window[:, 0]],
             r_t=jnp.sum(state.rewards[window] * discounts[:-1], axis=1, where=same_episode),
             discount_t=jnp.where(terminated, 0, discounts[length]),
-            s_t=self._stack(state, copies, positions + length),
+            s_t=self.stack(state, copies, positions + length),
             weights=_loss_weights(sum_tree.weights(state.priorities, rows)),
             rows=rows,
         )
@@ -135,7 +145,7 @@ class Replay:
             max_priority=jnp.maximum(state.max_priority, priorities.max()),
         )
 
-    def _stack(self, state: ReplayState, copies: Array, positions: Array) -> Array:
+    def stack(self, state: ReplayState, copies: Array, positions: Array) -> Array:
         """The newest frames, oldest first on a last axis, with zeros before an episode's start."""
         rows = self.row(copies[:, None], positions[:, None] + jnp.arange(1 - self.stack_size, 1))
         first = state.first[rows]

@@ -3,10 +3,9 @@
 A wide tree has few levels (four for a million rows), and so few kernels on a GPU.
 """
 
-import math
-
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 FAN_OUT = 32
@@ -15,9 +14,13 @@ Tree = tuple[Array, ...]  # Leaves first. Each level has the shape [parents, FAN
 
 
 def init(size: int) -> Tree:
-    parents = math.ceil(size / FAN_OUT)
-    level = jnp.zeros((parents, FAN_OUT), jnp.float32)
-    return (level,) if parents == 1 else (level, *init(parents))
+    parents = -(-size // FAN_OUT)
+    return (jnp.zeros((parents, FAN_OUT), jnp.float32), *(init(parents) if parents > 1 else ()))
+
+
+def of(leaves: np.ndarray) -> Tree:
+    level = np.pad(leaves, (0, -len(leaves) % FAN_OUT)).reshape(-1, FAN_OUT)
+    return (jnp.asarray(level), *(of(level.sum(axis=1)) if len(level) > 1 else ()))
 
 
 def weights(tree: Tree, indices: Array) -> Array:

@@ -3,7 +3,7 @@
 from harness.errors import SettingError
 from harness.rules import weights
 from harness.rules.penalties import Mellowmax, Shannon
-from harness.rules.regularizers import Regularizer
+from harness.rules.regularizers import Evaluation, Regularizer
 
 _ENTROPY = ("Entropy.enabled", "Entropy.tau")
 _KL = ("KL.enabled", "KL.weight")
@@ -89,4 +89,13 @@ def check_continuous(regularizer: Regularizer) -> None:
             "With continuous actions and Entropy.tau = 0, the Munchausen bonus α τ ln π vanishes.",
             *_ENTROPY,
             *_MUNCHAUSEN,
+        )
+
+
+def check_objective(regularizer: Regularizer) -> None:
+    if regularizer.munchausen or regularizer.averaging or regularizer.evaluation != Evaluation():
+        raise SettingError(
+            "Munchausen, averaging and the types of evaluation change a backup, and a batch "
+            "objective has none. It takes the entropy and KL.",
+            *("Munchausen.enabled", "Averaging.enabled", "Evaluation.kind", "Evaluation.steps"),
         )

@@ -78,6 +78,7 @@ class CheckpointStore:
     def save(self, checkpoint: Checkpoint) -> None:
         """Writes the archive, then deletes all that it and the one before it do not need."""
         manifest = checkpoint.manifest
+        self.path.mkdir(exist_ok=True)
         encoded = np.frombuffer(msgspec.json.encode(manifest), np.uint8)
         with files.replacing(self.path / manifest.file) as file:
             np.savez(file, allow_pickle=False, **{_MANIFEST: encoded, **checkpoint.arrays})

@@ -39,6 +39,7 @@ class Record:
     steps_per_second: float | None = None
     latest_return: float | None = None
     seeds_per_call: int = 1
+    data_checksum: str | None = None
     error: str | None = None
     earlier_setups: list[dict[str, Any]] = dataclasses.field(default_factory=list)
 

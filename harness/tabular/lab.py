@@ -38,9 +38,9 @@ def footprint(experiment: TabularExperiment) -> Footprint:
     return Footprint(memory=3 * 8 * experiment.num_transitions, disk=3 * history)
 
 
-def rehearse(experiment: TabularExperiment) -> None:
+def rehearse(config: Config[TabularExperiment]) -> None:
     with jax.enable_x64(True):
-        Batch(experiment)
+        Batch(config.experiment)
 
 
 class Batch:
@@ -141,7 +141,6 @@ class _Progress:
     def publish(self, state: str) -> None:
         history = {name: np.concatenate([p[name] for p in self._parts]) for name in self._parts[0]}
         arrays = trees.to_arrays(self._state) | {f"history/{k}": x for k, x in history.items()}
-        self._store.path.mkdir(exist_ok=True)
         self._store.save(Checkpoint(Manifest(self._done, None, {}), arrays))
 
         rows = _rows(history)

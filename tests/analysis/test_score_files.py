@@ -6,8 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from analysis import api
-from analysis.inputs import numbers, score_files
+from analysis.inputs import score_files
 from harness.errors import UserError
+from harness.sheets import numbers
 
 LONG = "agent,game,seed,score\nDQN,MsPacman,0,3402.5\nDQN,Pong,0,-16.25\n"
 WIDE = "game,DQN\nMsPacman,3402.5\nPong,-16.25\n"
@@ -49,7 +50,7 @@ def test_files_as_people_save_them(text, tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("", "no header with a game column"),
+        ("", "no header with any game column"),
         ("agent,game,seed,score\n", "no scores"),
         ("agent,game,seed\nDQN,Pong,0", "no score column"),
         ("game,DQN,DQN\nPong,1,2", "two columns are both 'DQN'"),

@@ -9,7 +9,7 @@ from scipy import integrate, stats
 from user_module import Walk
 
 from harness import api
-from harness.agent import agent as agents
+from harness.agent import building
 from harness.agent.actor_critic_model import ActorCriticModel
 from harness.config.load import load
 from harness.envs.gymnax_env import GymnaxEnv
@@ -26,7 +26,7 @@ FIXED = "ActorCritic.tune_temperature = False"
 def build(*bindings, add=(), frame=(2,), dimensions=2):
     files = ["gin/sac.gin", *(f"gin/regularizers/{name}.gin" for name in add)]
     spec = Spec(frame, np.dtype(np.float32), dimensions, is_continuous=True)
-    return agents.for_training(load(files, [*TINY, *bindings]).experiment, spec)
+    return building.for_training(load(files, [*TINY, *bindings]).experiment, spec)
 
 
 def log_density(mean, log_std, actions):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from tiny_runs import tiny_config
 
-from harness.agent import agent as agents
+from harness.agent import building
 from harness.envs.step import Spec, Step
 
 SPEC = Spec((1,), np.dtype(np.float32), num_actions=2)
@@ -12,7 +12,7 @@ KEYS = jax.random.split(jax.random.PRNGKey(0), 3)
 
 
 def build(*bindings, agent="dqn"):
-    built = agents.for_training(tiny_config(*bindings, agent=agent).experiment, SPEC)
+    built = building.for_training(tiny_config(*bindings, agent=agent).experiment, SPEC)
     return built, jax.jit(built.init)(*KEYS)
 
 
@@ -59,7 +59,7 @@ def test_the_learner_sees_clipped_rewards(clip, seen):
 @pytest.mark.parametrize(("acting", "share"), [("greedy", 0.9), ("sample", 0.8 * 0.731059 + 0.1)])
 def test_acting_follows_the_policy_mixed_with_epsilon(acting, share):
     config = tiny_config(f"Agent.acting = '{acting}'", "Agent.epsilon_eval = 0.2", agent="m_dqn")
-    agent = agents.for_evaluation(config.experiment, SPEC, num_envs=20_000)
+    agent = building.for_evaluation(config.experiment, SPEC, num_envs=20_000)
     state = jax.jit(agent.init)(*KEYS)
     state = state._replace(params=linear_values(state.params, [0.97, 1.0]))
     state = observe(agent, state, SPEC.opening(np.ones((20_000, 1), np.float32)))

@@ -11,8 +11,7 @@ from scipy import stats
 from scipy.special import log_softmax
 
 from harness import api
-from harness.agent import agent as agents
-from harness.agent import schedule
+from harness.agent import building, schedule
 from harness.agent.value_model import SECOND
 from harness.config import shipped
 from harness.config.load import load
@@ -50,7 +49,7 @@ def files(names):
 def build(names, *bindings):
     chosen = [*files(names), "gin/envs/classic.gin"]
     config = load(chosen, [*tiny_runs.TINY, "MLPTorso.layer_sizes = (4,)", *bindings])
-    return agents.for_training(config.experiment, Spec((2,), np.dtype(np.float32), 3))
+    return building.for_training(config.experiment, Spec((2,), np.dtype(np.float32), 3))
 
 
 def random_inputs(agent, size=4):

@@ -12,9 +12,9 @@ from tiny_runs import tiny_config
 from harness import device
 from harness.config.load import load
 from harness.loop import compiled_driver, host_driver
+from harness.loop.online import OnlineTrainee
 from harness.loop.pack import Pack
 from harness.loop.program import copies_array
-from harness.loop.trainee import Trainee
 
 
 @pytest.fixture
@@ -22,7 +22,7 @@ def begin():
     with contextlib.ExitStack() as resources:
 
         def begin(config):
-            trainee = Trainee(config, Pack(), resources)
+            trainee = OnlineTrainee(config, Pack(), resources)
             trainee.begin()
             return trainee
 

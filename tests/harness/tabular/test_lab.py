@@ -72,7 +72,7 @@ def test_a_suite_of_tables_reports_errors_and_the_simplex(tmp_path):
     work(write_launch(tmp_path / "suite", planning.plan(request, tmp_path / "suite")))
     comparison = analysis.compare("suite")
     assert comparison.agents == ["tabular+dpp"]
-    assert set(comparison.logged("error").query("game == 'three.npz'").error) == {0.25}
+    assert set(comparison.logged("error").query("game == 'three.npz'")["error"]) == {0.25}
     analysis.write_report(comparison, "report")
     assert {"errors", "simplex", "diagnostics"} < {f.stem for f in Path("report/figures").iterdir()}
 

@@ -13,32 +13,34 @@ from harness.games import letters
 
 MAX_TITLE_LINES = 50
 
-_SYNONYMS = {
-    "game": ("game", "games", "gamename", "env", "envid", "envname", "environment", "task"),
-    "agent": ("agent", "algorithm", "algo", "method", "model"),
-    "seed": ("seed", "run"),
-    "score": ("score", "return", "reward", "value", "meanscore", "meanreturn", "meanreward"),
-    "iteration": ("iteration",),
-    "frames": ("frames", "frame"),
-    "protocol": ("protocol",),
-}
-_ROLES = {word: role for role, words in _SYNONYMS.items() for word in words}
-
 Row = tuple[int, list[str]]  # A line number, and its cells.
+
+
+@dataclasses.dataclass(frozen=True)
+class Form:
+    """The kind of table to look for."""
+
+    synonyms: dict[str, tuple[str, ...]]  # Each role's names, as bare lower-case letters.
+    key: str  # The role that marks a line as the header.
+    expected: str  # A sentence for when there is none.
+    key_may_be_unnamed: bool = False  # In the first column.
+
+    def role(self, name: str) -> str | None:
+        return next((role for role, words in self.synonyms.items() if letters(name) in words), None)
 
 
 @dataclasses.dataclass(frozen=True)
 class Sheet:
     delimiter: str
-    roles: dict[str, int]  # The column of each role in `_SYNONYMS` that the header has.
+    roles: dict[str, int]  # The column of each role that the header has.
     others: dict[str, int]  # The other named columns.
     rows: list[Row]  # Each as wide as the header. None is empty.
 
 
-def read(path: Path) -> Sheet:
+def read(path: Path, form: Form) -> Sheet:
     try:
         text = unicodedata.normalize("NFC", path.read_text(encoding="utf-8-sig"))
-        delimiter, header_line, header = _find_header(path, text)
+        delimiter, header_line, header = _find_header(path, text, form)
         body = [row for row in _rows(text, delimiter) if row[0] > header_line]
     except UnicodeDecodeError as error:
         raise UserError(f'{path} is not UTF-8 text. Save it as "CSV UTF-8".') from error
@@ -48,13 +50,13 @@ def read(path: Path) -> Sheet:
     roles: dict[str, int] = {}
     others: dict[str, int] = {}
     for column, name in enumerate(header):
-        role = _ROLES.get(letters(name))
+        role = form.role(name)
         columns, key = (roles, role) if role else (others, name)
         if key in columns:
             raise UserError(f"{path}, line {header_line}: two columns are both {key!r}.")
         if key:
             columns[key] = column
-    roles.setdefault("game", 0)
+    roles.setdefault(form.key, 0)
 
     rows = []
     for line, cells in body:
@@ -78,7 +80,10 @@ def _rows(text: str, delimiter: str) -> Iterator[Row]:
             yield reader.line_num, cells
 
 
-def _find_header(path: Path, text: str) -> tuple[str, int, list[str]]:
+def _find_header(path: Path, text: str, form: Form) -> tuple[str, int, list[str]]:
+    def names_key(cells: list[str]) -> bool:
+        return any(form.role(cell) == form.key for cell in cells)
+
     candidates = [
         (delimiter, line, cells, below)
         for delimiter in ",;\t|"
@@ -87,16 +92,9 @@ def _find_header(path: Path, text: str) -> tuple[str, int, list[str]]:
         )
         if len(cells) > 1
     ]
-    # A title may mention games too, but then the header follows it.
-    named = [c for c in candidates if _names_game(c[2]) and not _names_game(c[3])]
+    # A title may mention the key too, but then the header follows it.
+    named = [c for c in candidates if names_key(c[2]) and not names_key(c[3])]
     # A paper's table often leaves the corner above its games empty.
-    if found := named or [c for c in candidates if not c[2][0]]:
+    if found := named or [c for c in candidates if not c[2][0] and form.key_may_be_unnamed]:
         return min(found, key=lambda candidate: (-len(candidate[2]), candidate[1]))[:3]
-    raise UserError(
-        f"{path} has no header with a game column. Expected the columns agent, game, seed and "
-        "score, or a row per game and a column per agent."
-    )
-
-
-def _names_game(cells: list[str]) -> bool:
-    return any(_ROLES.get(letters(cell)) == "game" for cell in cells)
+    raise UserError(f"{path} has no header with any {form.key} column. {form.expected}")

@@ -1,0 +1,87 @@
+"""The agent that an experiment's settings describe."""
+
+import dataclasses
+
+from harness import settings
+from harness.agent.actor import Actor
+from harness.agent.actor_critic_model import ActorCriticModel
+from harness.agent.agent import Agent
+from harness.agent.learner import Learner
+from harness.agent.model import Model
+from harness.agent.objective_learner import MAX_CHUNK_SIZE, ObjectiveLearner
+from harness.agent.value_model import ValueModel
+from harness.datasets.episodes import Outline
+from harness.envs.step import Spec
+from harness.errors import SettingError
+from harness.networks.value_network import ValueNetwork
+from harness.replay import logged
+from harness.replay.buffer import Replay
+from harness.rules.regularizers import Entropy, Regularizer
+
+
+def for_training(experiment: settings.Experiment, spec: Spec) -> Agent:
+    num_envs = experiment.environment.num_envs
+    return _learning(experiment, spec, num_envs, experiment.replay.max_capacity // num_envs)
+
+
+def for_dataset(experiment: settings.Experiment, outline: Outline) -> Agent:
+    trained = _learning(experiment, outline.spec, 1, logged.ring_size(outline.num_rows))
+    if not (objective := experiment.objective):
+        return trained
+    assert trained.learner is not None
+    model = trained.actor.model
+    assert isinstance(model, ValueModel)
+    usual_steps = objective.episodes_per_batch * outline.num_steps // outline.num_episodes
+    learner = ObjectiveLearner(
+        agent=experiment.agent,
+        batch_size=objective.episodes_per_batch,
+        model=model,
+        replay=trained.learner.replay,
+        objective=objective,
+        network=model.network,
+        regularizer=experiment.regularizer,
+        chunk_size=min(2 ** usual_steps.bit_length(), MAX_CHUNK_SIZE),
+    )
+    return dataclasses.replace(trained, learner=learner)
+
+
+def _learning(experiment: settings.Experiment, spec: Spec, num_envs: int, ring_size: int) -> Agent:
+    agent, model = experiment.agent, _model(experiment, spec)
+    replay = Replay(
+        spec=spec,
+        num_envs=num_envs,
+        ring_size=ring_size,
+        stack_size=agent.stack_size,
+        horizon=agent.update_horizon,
+        gamma=agent.gamma,
+        prioritized=experiment.replay.prioritized,
+    )
+    return Agent(
+        Actor(spec, num_envs, agent.stack_size, model, is_training=True),
+        Learner(agent, experiment.replay.batch_size, model, replay),
+        experiment.runner.clip_rewards,
+    )
+
+
+def for_evaluation(experiment: settings.Experiment, spec: Spec, num_envs: int) -> Agent:
+    stack_size, model = experiment.agent.stack_size, _model(experiment, spec)
+    return Agent(Actor(spec, num_envs, stack_size, model, is_training=False))
+
+
+def _model(experiment: settings.Experiment, spec: Spec) -> Model:
+    agent, regularizer, options = experiment.agent, experiment.regularizer, experiment.actor_critic
+    if spec.is_continuous != bool(options):
+        has, use = ("continuous", "sac") if spec.is_continuous else ("discrete", "dqn")
+        raise SettingError(
+            f"{experiment.environment.name} has {has} actions, which this agent cannot take. "
+            f"Choose another --env, or an agent such as gin/{use}.gin.",
+            "Environment.name",
+        )
+    layers = experiment.network
+    network = ValueNetwork(layers.torso, layers.hidden_units, agent.head, spec.num_actions)
+    if options:
+        critic = network.clone(num_actions=1)
+        return ActorCriticModel(agent, options, critic, spec.num_actions, regularizer)
+    if experiment.objective:  # Its policy is softmax(q), and its regularizers are in its loss.
+        return ValueModel(agent, network, Regularizer(Entropy(tau=1.0)))
+    return ValueModel(agent, network, regularizer, experiment.policy_network)

@@ -1,0 +1,61 @@
+"""Makes a dataset in Minari's format, with the probability of each action.
+
+python -m harness.collect (--env=Pong | --run=RUN | --csv=FILE) --out=DIR [--episodes=50]
+"""
+
+from pathlib import Path
+
+from absl import flags
+
+from harness import cli
+from harness.errors import UserError
+
+OUT = flags.DEFINE_string("out", None, "The dataset's folder, which must be new or empty.")
+ENV = flags.DEFINE_string("env", None, "Play this environment uniformly at random.")
+RUN = flags.DEFINE_string("run", None, "Play this run's newest saved policy in its environment.")
+CSV = flags.DEFINE_string("csv", None, "Convert this file of steps.")
+EPISODES = flags.DEFINE_integer("episodes", 50, "How many to play.", 1, 1_000_000)
+SEED = flags.DEFINE_integer("seed", 0, "Chooses the episodes.", 0, 2**32 - 1)
+MAX_STEPS = flags.DEFINE_integer("max_steps", None, "Of an episode.", 1, 10**9)
+EPSILON = flags.DEFINE_float("epsilon", 0.1, "The share of random actions, with --run.", 0, 1)
+NUM_ACTIONS = flags.DEFINE_integer(
+    "num_actions", None, "With --csv, if some never occur.", 1, 10**4
+)
+
+_APPLY_TO = {
+    "episodes": ("env", "run"),
+    "seed": ("env", "run"),
+    "max_steps": ("env", "run"),
+    "epsilon": ("run",),
+    "num_actions": ("csv",),
+}
+
+
+def main(arguments: list[str]) -> None:
+    given = [flag.name for flag in (ENV, RUN, CSV) if flag.value]
+    if arguments or len(given) != 1 or not OUT.value:
+        raise UserError("Give --out=DIR, and one of --env, --run and --csv.")
+    for name, sources in _APPLY_TO.items():
+        if flags.FLAGS[name].present and given[0] not in sources:
+            raise UserError(f"--{name} has no effect with --{given[0]}.")
+    from harness.datasets import making, minari_format  # Here, so that --help need not wait.
+
+    minari_format.check_free(out := Path(OUT.value).expanduser())
+    how_many = making.Amount(EPISODES.value, SEED.value, MAX_STEPS.value)
+    if CSV.value:
+        made = making.from_csv(Path(CSV.value).expanduser(), NUM_ACTIONS.value)
+    elif RUN.value:
+        epsilon = EPSILON.value if EPSILON.present else None
+        made = making.from_run(Path(RUN.value).expanduser(), epsilon, how_many)
+    else:
+        made = making.at_random(str(ENV.value), how_many)
+    minari_format.write(out, *made)
+    mean = sum(episode.rewards.sum() for episode in made.episodes) / len(made.episodes)
+    print(
+        f"{out}: {len(made.episodes):,} episodes, {made.outline.num_steps:,} steps, "
+        f"mean return {mean:.4g}"
+    )
+
+
+if __name__ == "__main__":
+    cli.run(main)

@@ -1,0 +1,1 @@
+"""Fixed batches of episodes: collecting, reading, checking and writing them."""

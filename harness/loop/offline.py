@@ -1,0 +1,203 @@
+"""A run that learns from a fixed dataset. An environment, if there is one, only scores it."""
+
+import contextlib
+import logging
+import time
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from harness import device, seeds, trees
+from harness.agent import agent, building
+from harness.agent.value_model import ValueModel
+from harness.config.load import Config
+from harness.datasets import episodes as logged_episodes
+from harness.datasets import sources
+from harness.datasets.episodes import Outline
+from harness.envs.names import Family
+from harness.errors import SettingError, UserError
+from harness.footprint import Footprint
+from harness.loop.driver import SLICE_SECONDS
+from harness.loop.episodes import Episode, EpisodeTally
+from harness.loop.evaluation import Evaluator
+from harness.loop.pack import Pack
+from harness.loop.program import Program
+from harness.loop.setup import Env, make_env
+from harness.loop.trainee import Progress, Trainee
+from harness.networks.value_network import Params
+from harness.replay import logged
+from harness.replay.buffer import ReplayState
+from harness.rules import importance_sampling
+from harness.rules.backup import of_action
+from harness.seeds import Stream
+from harness.settings import Experiment
+from harness.storage import logs
+from harness.storage.checkpoints import CheckpointStore
+
+ROWS_PER_PASS = 256
+
+logger = logging.getLogger(__name__)
+
+
+def footprint(experiment: Experiment) -> Footprint:
+    shapes = building.for_dataset(experiment, sources.outline(experiment)).shapes()
+    memory, replay = trees.size_in_bytes(shapes), trees.size_in_bytes(shapes.replay)
+    return Footprint(memory + replay, disk=2 * (memory - replay))  # Reading takes a second copy.
+
+
+def rehearse(config: Config[Experiment]) -> None:
+    with contextlib.ExitStack() as resources:
+        OfflineTrainee(config, Pack(), resources)
+
+
+class _Programs:
+    """They serve any seed whose data have the same size, once that is rounded."""
+
+    def __init__(
+        self, experiment: Experiment, trained: agent.Agent, data: ReplayState, env: Env | None
+    ) -> None:
+        assert trained.learner is not None
+        self.agent, self._replay = trained, trained.learner.replay
+        params, _, learner, _ = trained.shapes()
+        replay, count = jax.eval_shape(lambda: data), np.int32(0)
+        self.init = jax.jit(lambda keys: trained.init(*keys)._replace(replay=None))
+        self.learn = Program(
+            trained.learn, count, params, learner, replay, donate=(1, 2, 3), replay=replay
+        )
+        self.diagnose = Program(
+            trained.learner.diagnose, params, learner, replay, donate=(), replay=None
+        )
+        self.log_chances = jax.jit(self._log_chances)
+        self.evaluator = Evaluator(experiment, env) if env else None
+
+    def _log_chances(self, params: Params, replay: ReplayState, key: Array, steps: Array) -> Array:
+        """ln π of the action that follows each row, under the policy that evaluation plays."""
+        model, size = self.agent.actor.model, self._replay.ring_size
+        assert isinstance(model, ValueModel)
+
+        def of_rows(rows: Array) -> Array:
+            stacks = self._replay.stack(replay, jnp.zeros_like(rows), rows)
+            chances = model.probabilities(params, stacks, key, steps, training=False)
+            return jnp.log(of_action(chances, replay.actions[(rows + 1) % size]))
+
+        rows = jnp.arange(-(-size // ROWS_PER_PASS) * ROWS_PER_PASS).reshape(-1, ROWS_PER_PASS)
+        return jax.lax.map(of_rows, rows).ravel()
+
+
+class OfflineTrainee(Trainee):
+    """A step plays nothing here. It only counts toward the next update."""
+
+    def __init__(
+        self, config: Config[Experiment], pack: Pack, resources: contextlib.ExitStack
+    ) -> None:
+        self._experiment = experiment = config.experiment
+        assert experiment.dataset is not None
+        outline, episodes = sources.load(experiment)
+        drawn = _count_for_training(experiment, outline)
+        trained = building.for_dataset(experiment, outline)
+        assert trained.learner is not None
+        device.require_memory(0, trees.size_in_bytes(trained.shapes()))
+        data = logged.filled(trained.learner.replay, episodes, trained.clip_rewards, drawn)
+        if not data.priorities[-1].any() and not experiment.objective:
+            raise UserError(f"{outline.source}: no step has the observation that followed it.")
+
+        env = None
+        if experiment.runner.evaluation_steps:
+            copies = experiment.environment.num_envs
+            env = resources.enter_context(contextlib.closing(make_env(experiment, copies)))
+        sizes = trained.learner.replay, getattr(trained.learner, "chunk_size", None), drawn
+        key = (config.recipe, experiment.environment.name, sizes)
+        self._programs = pack.blueprints.get(key, lambda: _Programs(experiment, trained, data, env))
+        self._diagnose, self._spec, self._pace = self._programs.diagnose, outline.spec, 1
+        evaluator = self._programs.evaluator
+        self._evaluator = evaluator.twin(env) if evaluator and env else None
+
+        keys = seeds.agent_keys(experiment.runner.seed)
+        self.state = self._programs.init(keys)._replace(replay=data)
+        self.progress = Progress(EpisodeTally.empty(0))
+        self.data_checksum = logged_episodes.checksum(episodes)
+        self._keep_for_estimates(episodes, drawn)
+        mean = np.mean([episode.rewards.sum() for episode in episodes])
+        logger.info(
+            f"{outline.source}: {len(episodes):,} episodes, with a mean return of {mean:.4g}."
+        )
+
+    def _keep_for_estimates(self, episodes: list[logged_episodes.Episode], drawn: int) -> None:
+        assert self._experiment.dataset is not None
+        starts = np.cumsum([0, *(len(episode.frames) for episode in episodes)])[:-1]
+        self._scored = [
+            (start, np.log(episode.probabilities), episode.rewards)
+            for start, episode in zip(starts.tolist(), episodes, strict=True)
+            if episode.probabilities is not None and not self._spec.is_continuous
+            if self._experiment.dataset.estimate_returns
+        ][drawn % len(episodes) :]
+        if self._experiment.family == Family.NONE and not self._scored:
+            logger.warning("With no environment and no estimates, this run will have no score.")
+
+    def begin(self) -> None:
+        """There are no episodes to open."""
+
+    def _advance(self, max_steps: int) -> list[Episode]:
+        period, trained = self._experiment.agent.update_period, self._programs.agent
+        steps, start = min(max_steps, self._pace * period), time.monotonic()
+        owed = trained.updates_due(self.steps + steps) - trained.updates_due(self.steps)
+        params, actor, learner, replay = self.state
+        params, learner, replay = self._programs.learn(np.int32(owed), params, learner, replay)
+        self.state = agent.State(jax.block_until_ready(params), actor, learner, replay)
+        fitting = int(owed * SLICE_SECONDS / (time.monotonic() - start + 1e-6))
+        self._pace = max(1, min(fitting, 8 * self._pace))
+        self._require_finite_loss()
+        self.progress.tally.steps += steps
+        return []
+
+    def _more_columns(self) -> logs.Row:
+        if not self._scored:
+            return {}
+        key = seeds.key(self._experiment.runner.seed, Stream.EVALUATION)
+        params, replay, steps = self.state.params, self.state.replay, np.int32(self.steps)
+        chances = np.asarray(self._programs.log_chances(params, replay, key, steps))
+        log_ratios = [
+            chances[at : at + len(log_beta)] - log_beta for at, log_beta, _ in self._scored
+        ]
+        found = importance_sampling.estimate(log_ratios, [rewards for *_, rewards in self._scored])
+        return {name: logs.cell(value) for name, value in found.items()}
+
+    @property
+    def _saved_state(self) -> agent.State:
+        """The data are read again, so only their priorities are kept."""
+        assert self.state.replay is not None
+        kept = {"priorities", "max_priority"} if self._experiment.replay.prioritized else set()
+        dropped: dict[str, Any] = dict.fromkeys(set(ReplayState._fields) - kept)
+        return self.state._replace(replay=self.state.replay._replace(**dropped))
+
+    def save(self, store: CheckpointStore, with_replay: bool = True) -> None:
+        arrays = self._checked_arrays(self._saved_state) | self._spec.to_arrays()
+        self._write(store, arrays, segments=[])
+
+    def restore(self, store: CheckpointStore) -> bool:
+        if (checkpoint := store.load_newest()) is None:
+            return False
+        saved = trees.from_arrays(self._saved_state, checkpoint.arrays)
+        assert saved.replay is not None
+        assert self.state.replay is not None
+        kept = {name: x for name, x in saved.replay._asdict().items() if x is not None}
+        self.state = saved._replace(replay=self.state.replay._replace(**kept))
+        self._take_progress(checkpoint)
+        return True
+
+
+def _count_for_training(experiment: Experiment, outline: Outline) -> int:
+    """The last episodes may be held out."""
+    assert experiment.dataset is not None
+    share, total = experiment.dataset.held_out_share, outline.num_episodes
+    drawn = total - (max(1, round(share * total)) if share else 0)
+    least = experiment.objective.episodes_per_batch if experiment.objective else 1
+    if drawn < least:
+        raise SettingError(
+            f"{outline.source}: {drawn} episodes to learn from, but a batch takes {least}.",
+            *("Objective.episodes_per_batch", "Dataset.held_out_share", "Dataset.num_episodes"),
+        )
+    return drawn

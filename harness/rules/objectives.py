@@ -1,0 +1,66 @@
+"""Objectives for learning a policy π = softmax(q) from logged episodes (Lewandowski's talk)."""
+
+import dataclasses
+import math
+from typing import Annotated, Literal
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from msgspec import Meta
+
+from harness.ranges import Count
+from harness.rules.backup import of_action
+
+Kind = Literal[
+    "backward_kl", "forward_kl", "reinforce", "weighted_reinforce", "per_decision_reinforce"
+]
+
+
+@dataclasses.dataclass(frozen=True)
+class Objective:
+    """Arrays have a row per step. `returns` is G, less the baseline if that is on."""
+
+    kind: Kind = "backward_kl"
+    episodes_per_batch: Annotated[int, Meta(ge=1, le=10_000)] = 1
+    baseline: bool = False
+    estimate: Literal["naive", "doubly_robust", "advantage"] = "doubly_robust"
+    imputed_return: float = 0.0  # c, in the naive estimate.
+    entropy_term: bool = True
+    gradient_through_target: bool = True
+    max_weight: Annotated[float, Meta(ge=1, le=1e12)] = 1e8  # Squared, it must fit a float32.
+    variance_episodes: Count = 100
+
+    @property
+    def is_kl(self) -> bool:
+        return self.kind.endswith("_kl")
+
+    @property
+    def is_weighted(self) -> bool:
+        return self.kind.endswith("_reinforce")
+
+    def estimates(self, q: Array, actions: Array, returns: Array, probabilities: Array) -> Array:
+        """Ĝ = guess + 1ₐ (G − guess(a)) / β, for every action."""
+        guess = q
+        if self.estimate == "naive":
+            guess = jnp.full_like(q, self.imputed_return)
+        elif self.estimate == "advantage":
+            guess = q - jnp.sum(jax.nn.softmax(q) * q, axis=-1, keepdims=True)
+        correction = (returns - of_action(guess, actions)) / probabilities
+        return guess + jax.nn.one_hot(actions, q.shape[-1]) * correction[:, None]
+
+    def divergences(self, q: Array, estimates: Array) -> Array:
+        """KL(p‖π) or KL(π‖p) with p = softmax(Ĝ), or the cross-entropy that is part of it."""
+        if not self.gradient_through_target:
+            estimates = jax.lax.stop_gradient(estimates)
+        log_p, log_pi = jax.nn.log_softmax(estimates), jax.nn.log_softmax(q)
+        first, second = (log_p, log_pi) if self.kind == "forward_kl" else (log_pi, log_p)
+        return jnp.sum(jnp.exp(first) * (self.entropy_term * first - second), axis=-1)
+
+    def weights(self, log_rho: Array) -> Array:
+        return jnp.exp(jnp.minimum(log_rho, math.log(self.max_weight)))
+
+
+def baselines(returns: Array, counts: Array) -> Array:
+    """The mean of each row's returns [steps, episodes] that count, and 0 if none does."""
+    return jnp.sum(returns, axis=1, where=counts) / jnp.maximum(counts.sum(axis=1), 1)

@@ -1,0 +1,1 @@
+"""CSV files as people really save them. This package does not import JAX."""

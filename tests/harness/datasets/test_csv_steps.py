@@ -1,0 +1,91 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from harness.datasets import making
+from harness.errors import UserError
+
+CLEAN = """episode,step,obs_0,obs_1,action,reward,probability,terminated
+a,0,0.5,-1.25,1,1.0,0.25,False
+a,1,0.75,2.0,0,-0.5,0.5,True
+a,2,1.0,3.0,,,,
+b,0,1e-3,4.0,2,0.0,1.0,False
+b,1,7.0,8.0,,,,
+"""
+
+
+def read(text, num_actions=None):
+    Path("steps.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
+    made = making.from_csv(Path("steps.csv"), num_actions)
+    return made.outline.spec, sorted(made.episodes, key=lambda episode: episode.name)
+
+
+def test_the_clean_file():
+    spec, (a, b) = read(CLEAN)
+    assert (spec.frame_shape, spec.num_actions, spec.has_last_frame) == ((2,), 3, True)
+    expected = ("a", [[0.5, -1.25], [0.75, 2], [1, 3]], [1, 0], [1, -0.5], [0.25, 0.5], True)
+    np.testing.assert_equal(tuple(a), expected)
+    assert (b.frames.tolist(), b.terminated) == ([[1e-3, 4], [7, 8]], False)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace(",", ";").replace(".", ","),
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", ", "),
+        "Logs of each action, March\n\n" + CLEAN.replace("\nb,0", "\n,,,\n\nb,0") + ",,,,\n",
+        CLEAN.replace("episode,step,obs_0,obs_1,action", "Episode ID,T,Obs 0,Obs 1,ACTION"),
+        CLEAN.replace("True", "TRUE").replace("False", "0"),
+        "".join(f"{i - 1 if i else ''},{row}\n" for i, row in enumerate(CLEAN.splitlines())),
+        "episode,obs_0,obs_1,action,reward,propensity,done,next_obs_0,next_obs_1,note\n"
+        "a,0.5,-1.25,1,1,0.25,0,0.75,2,x\nb,1e-3,4,2,0,1,0,7,8,\na,0.75,2,0,-0.5,0.5,1,1,3,y\n",
+    ],
+)
+def test_files_as_people_save_them_give_the_clean_result(text):
+    np.testing.assert_equal(read(text), read(CLEAN))
+
+
+@given(st.permutations(range(5)), st.permutations(range(8)))
+def test_the_order_of_rows_and_columns_does_not_matter(rows, columns):
+    header, *body = (line.split(",") for line in CLEAN.splitlines())
+    lines = [",".join(line[c] for c in columns) for line in (header, *(body[r] for r in rows))]
+    np.testing.assert_equal(read("\n".join(lines)), read(CLEAN))
+
+
+def test_without_its_last_observation_a_cut_off_episode_says_so():
+    spec, (a, _) = read(CLEAN.replace("b,1,7.0,8.0,,,,\n", ""))
+    assert (spec.has_last_frame, len(a.frames)) == (False, 3)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("0.25,", "0,", "episode a: the probability at step 0 is 0, but must be above 0"),
+        ("1.0,False\nb", "1.5,False\nb", "episode b: the probability at step 0 is 1.5"),
+        ("0.25,", ",", "episode a: the probability at step 0 is nan"),
+        ("4.0,2", "4.0,3", "episode b: the action at step 0 is 3, but must be a whole .* 0 to 2"),
+        ("4.0,2", "4.0,-1", "episode b: the action at step 0 is -1"),
+        ("4.0,2", "4.0,0.5", "episode b: the action at step 0 is 0.5"),
+        ("4.0,2", "4.0,left", "episode b, line 5: 'left' is not a number"),
+        ("-0.5", "NaN", "episode a: the reward at step 1 is nan"),
+        ("7.0", "1e39", "episode b: an observation at step 1 is 1e.39"),
+        ("a,1,", "a,0,", "episode a: step 0 follows step 0"),
+        ("a,2,", "a,5,", "episode a: step 5 follows step 1"),
+        ("0.25,False", "0.25,True", "episode a, line 2: it is terminated, but has later steps"),
+        ("0.25,False", "0.25,maybe", "line 2: 'maybe' is not true or false"),
+        ("\nb,0,1e-3,4.0,2,0.0,1.0,False", "", "episode b: it has no steps"),
+        ("\nb,0", "\n,0", "line 5: the episode is not named"),
+        ("reward", "gain", "has no reward column"),
+        ("action", "move", "has no header with any action column"),
+        ("obs_0,obs_1", "x,v", "has no observation columns"),
+        (CLEAN[CLEAN.index("\n") :], "", "holds no episodes"),
+    ],
+)
+def test_faults_are_refused_with_the_file_and_episode(old, new, message):
+    with pytest.raises(UserError, match=f"steps.csv.*{message}"):
+        read(CLEAN.replace(old, new, 1), num_actions=3)
