@@ -53,7 +53,8 @@ def compare(
         runs += [r for r in dopamine_inputs.final_scores() if (r.agent, r.game) not in with_curves]
     runs, random_scores = selection.without_references(runs, notes)
     runs = identity.with_distinct_agents(selection.on_games(runs, envs), notes)
-    runs, scores = selection.with_scores(selection.of_agents(runs, agents), scores)
+    runs, scores = selection.with_scores(selection.of_agents(runs, agents), scores, notes)
+    selection.note_data(runs, scores, notes)
     runs = identity.without_duplicates(runs, notes)
     if scores != "train" and selection.of_dopamine(runs):
         raise UserError("Dopamine's published scores are from training, so use --scores=train.")

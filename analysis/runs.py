@@ -36,6 +36,7 @@ class Run:
     error: str | None = None
     settings: Mapping[str, str] = dataclasses.field(default_factory=dict)
     has_own_step_limit: bool = True
+    is_offline: bool = False
     logged: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)  # Other metrics.
 
     def __str__(self) -> str:
@@ -59,6 +60,7 @@ class Topic(enum.StrEnum):
     SPLIT = "Not pooled"
     GAMES = "Not in the aggregates"
     INTERVALS = "No intervals"
+    EFFECTIVE_SIZE = "Least effective sample size behind an estimate"
     INPUT = "Inputs"
 
 

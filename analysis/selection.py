@@ -1,10 +1,13 @@
 """Narrowing the runs that were read to those that are to be compared."""
 
+import collections
 import dataclasses
 import math
 import re
 import statistics
 from collections.abc import Sequence
+
+import numpy as np
 
 from analysis import identity
 from analysis.runs import Note, Origin, Run, Topic
@@ -17,17 +20,43 @@ _REFERENCE = re.compile(r"(avg|average)?(random|human)(play|agent|policy|score)?
 SCORES = {"train": "train_return", "eval": "eval_return", "estimate": "weighted_estimate"}
 
 
-def with_scores(runs: list[Run], kind: str | None) -> tuple[list[Run], str]:
+def with_scores(runs: list[Run], kind: str | None, notes: list[Note]) -> tuple[list[Run], str]:
     """An offline run has no training returns, so by default it is scored by what it has."""
     if kind is None:
-        offline = [run.protocol for run in runs if run.protocol.startswith("offline")]
-        has_simulator = any("no simulator" not in protocol for protocol in offline)
-        kind = "eval" if has_simulator else "estimate" if offline else "train"
+        offline = [run for run in runs if run.is_offline]
+        had = (
+            k
+            for k, name in SCORES.items()
+            if any(np.isfinite(r.column(name)).any() for r in offline)
+        )
+        kind = next(had, "train")
+        if kind != "train" and any(run.logged and not run.is_offline for run in runs):
+            notes.append(
+                Note(
+                    Topic.INPUT,
+                    f"all runs are scored as by --scores={kind}, for the offline ones' sake",
+                )
+            )
 
     def rescored(run: Run) -> Run:
         return dataclasses.replace(run, scores=run.column(SCORES[kind]))
 
     return [rescored(run) if run.origin == Origin.FOLDER else run for run in runs], kind
+
+
+def note_data(runs: list[Run], kind: str, notes: list[Note]) -> None:
+    """Names what makes offline scores less comparable than they look."""
+    files = collections.defaultdict(set)
+    sizes: dict[tuple[str, str], list[float]] = collections.defaultdict(list)
+    for run in runs:
+        if run.is_offline:
+            files[run.game].add(run.settings.get("Dataset.checksum"))
+            sizes[run.agent, run.game] += run.column("effective_sample_size")[-1:].tolist()
+    for game in (game for game, checksums in files.items() if len(checksums) > 1):
+        notes.append(Note(Topic.INPUT, f"the runs on {game} learned from different datasets"))
+    for (agent, game), found in sizes.items() if kind == "estimate" else ():
+        text = f"{agent} on {game}: {min(found, default=0):.3g} episodes"
+        notes.append(Note(Topic.EFFECTIVE_SIZE, text))
 
 
 def of_dopamine(runs: Sequence[Run]) -> list[Run]:

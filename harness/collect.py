@@ -17,7 +17,7 @@ CSV = flags.DEFINE_string("csv", None, "Convert this file of steps.")
 EPISODES = flags.DEFINE_integer("episodes", 50, "How many to play.", 1, 1_000_000)
 SEED = flags.DEFINE_integer("seed", 0, "Chooses the episodes.", 0, 2**32 - 1)
 MAX_STEPS = flags.DEFINE_integer("max_steps", None, "Of an episode.", 1, 10**9)
-EPSILON = flags.DEFINE_float("epsilon", 0.1, "The share of random actions, with --run.", 0, 1)
+EPSILON = flags.DEFINE_float("epsilon", None, "The share of random actions. By default 0.1.", 0, 1)
 NUM_ACTIONS = flags.DEFINE_integer(
     "num_actions", None, "With --csv, if some never occur.", 1, 10**4
 )
@@ -45,8 +45,7 @@ def main(arguments: list[str]) -> None:
     if CSV.value:
         made = making.from_csv(Path(CSV.value).expanduser(), NUM_ACTIONS.value)
     elif RUN.value:
-        epsilon = EPSILON.value if EPSILON.present else None
-        made = making.from_run(Path(RUN.value).expanduser(), epsilon, how_many)
+        made = making.from_run(Path(RUN.value).expanduser(), EPSILON.value, how_many)
     else:
         made = making.at_random(str(ENV.value), how_many)
     minari_format.write(out, *made)

@@ -16,7 +16,7 @@ from jax._src import xla_bridge
 from jax.experimental.buffer_callback import buffer_callback
 
 from harness import machine
-from harness.errors import SettingError, UserError
+from harness.errors import NoRoomError, UserError
 
 logger = logging.getLogger(__name__)
 
@@ -99,6 +99,14 @@ def current() -> jax.Device:
     return jax.config.values["jax_default_device"] or jax.local_devices()[0]
 
 
+def works() -> bool:
+    """After some CUDA errors, every later call in the process fails too."""
+    try:
+        return bool(jnp.ones(()) + 1 == 2)
+    except jax.errors.JaxRuntimeError:
+        return False
+
+
 def require_memory(replay_bytes: int, other_bytes: int) -> None:
     stats = current().memory_stats()
     free = stats["bytes_limit"] - stats["bytes_in_use"] if stats else machine.available_memory()
@@ -106,7 +114,7 @@ def require_memory(replay_bytes: int, other_bytes: int) -> None:
         more = (
             "Raise XLA_CLIENT_MEM_FRACTION, JAX's share of the GPU" if stats else "Free some memory"
         )
-        raise SettingError(
+        raise NoRoomError(
             f"The run needs {needed / 1e9:.2f} GB, of which the replay takes "
             f"{replay_bytes / 1e9:.2f} GB, but the device has {free / 1e9:.2f} GB free. "
             f"{more}, or lower ReplayBuffer.max_capacity.",

@@ -18,6 +18,10 @@ class SettingError(UserError):
         self.names = names
 
 
+class NoRoomError(SettingError):
+    """The device has too little memory free just now."""
+
+
 class RunFailedError(UserError):
     """Training began and cannot go on."""
 

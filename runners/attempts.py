@@ -19,6 +19,7 @@ class Attempts:
     checkpoint: str = ""  # The newest one when the latest attempt began.
     error: str | None = None  # None if the latest crash ended the whole worker.
     is_final: bool = False  # The error is one that trying again cannot mend.
+    diverged: bool = False
     had_company: bool = False
     worker: str = ""
     worker_log: str = ""

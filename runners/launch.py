@@ -17,6 +17,7 @@ class Group:
     config: int  # A place in `Launch.configs`.
     folders: dict[int, str]  # By seed, relative to the suite's folder.
     total_steps: int
+    fingerprint: str
     width: int  # Places in the call.
     memory: int  # Bytes on the device, with working memory.
 
@@ -31,7 +32,7 @@ class Options:
 
 @dataclasses.dataclass(frozen=True)
 class Launch:
-    name: str  # The same whenever the same command is typed.
+    name: str  # The same for the same runs, so that a relaunch finds its Slurm jobs.
     base_dir: str
     working_dir: str  # Where the user's own modules and files are found.
     configs: list[str]  # Each as in `config.gin`.
@@ -48,9 +49,8 @@ class Launch:
         return {seed: Path(self.base_dir, folder) for seed, folder in group.folders.items()}
 
     @functools.cached_property
-    def totals(self) -> dict[Path, int]:
-        """The steps that each run is to reach."""
-        return {path: g.total_steps for g in self.groups for path in self.paths(g).values()}
+    def runs(self) -> dict[Path, Group]:
+        return {path: group for group in self.groups for path in self.paths(group).values()}
 
 
 def read(folder: Path) -> Launch:

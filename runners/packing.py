@@ -38,8 +38,10 @@ def pack(launch: Launch, device: Device) -> Packing:
     workers = min(slots, options.workers_per_device or (slots if is_cpu else 1))
     _require_memory(device, max(sizes) * workers, workers)
     _require_memory(device, min(sizes) * slots, slots)
-    threads = (launch.cpu_threads if is_cpu else None) or max(1, device.cores // workers)
-    return Packing(workers, math.ceil(slots / workers), threads, device.memory // workers)
+    threads = max(1, device.cores // workers)
+    if is_cpu and launch.cpu_threads:
+        threads = min(threads, launch.cpu_threads)
+    return Packing(workers, slots // workers, threads, device.memory // workers)
 
 
 def _require_memory(device: Device, needed: int, runs: int) -> None:

@@ -21,7 +21,7 @@ class Request:
     agents: Sequence[str]
     suite: str | None = None
     envs: Sequence[str] = ()
-    seeds: str = "0"
+    seeds: str | None = None
     gin_files: Sequence[str] = ()
     gin_bindings: Sequence[str] = ()
     sweeps: Sequence[str] = ()
@@ -42,6 +42,9 @@ class Cell:
         names = map(grid.folder_name, (self.config.label, self.environment))
         return Path(*names, f"seed{seed}")
 
+    def settings(self, seed: int) -> dict[str, str]:
+        return self.config.settings | {"Runner.seed": values.to_gin(seed)}
+
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
@@ -56,7 +59,10 @@ def plan(request: Request, base: Path) -> Plan:
     if request.suite and request.envs:
         raise UserError("Give --suite or --envs, not both.")
     suite = grid.suite(request.suite) if request.suite else grid.Suite(tuple(request.envs))
-    seeds, sweeps = grid.seeds(request.seeds), [grid.sweep(text) for text in request.sweeps]
+    seeds, sweeps = (
+        grid.seeds("0" if request.seeds is None else request.seeds),
+        [grid.sweep(text) for text in request.sweeps],
+    )
     grid.refuse_repeats("--sweep", (sweep[0].key for sweep in sweeps))
     for sweep in sweeps:
         grid.refuse_repeats("--sweep", (grid.label("", [value])[1:] for value in sweep))
@@ -67,6 +73,8 @@ def plan(request: Request, base: Path) -> Plan:
     others = [statements.read_file(name) for name in request.gin_files]
     bindings = [s for text in request.gin_bindings for s in statements.read_binding(text)]
     grid.refuse_axes(bindings)
+    bound = {statement.key for statement in bindings if isinstance(statement, Binding)}
+    grid.refuse_repeats("--gin_bindings and --sweep", [*bound, *(s[0].key for s in sweeps)])
     checker = _Checker()
     variants: list[_Variant] = []
     cells: list[Cell] = []
@@ -79,6 +87,10 @@ def plan(request: Request, base: Path) -> Plan:
             cells += own
     grid.refuse_repeats("--agents", (variant.label or "" for variant in variants))
     checker.refuse_what_no_run_reads()
+    if request.seeds is None:
+        seeds = list({cell.config.experiment.runner.seed for cell in cells})
+        if len(seeds) > 1:
+            raise UserError("These agents bind different seeds. Choose some with --seeds.")
     return Plan(cells, seeds, _begun(base, variants, cells, seeds))
 
 
@@ -137,7 +149,8 @@ class _Checker:
 
     def cell(self, config: Config) -> Cell:
         environment = config.experiment.environment.name
-        key = (config.label, "atari" if games.find(environment) else environment)
+        is_like_any_game = games.find(environment) and "Dataset.path" not in config.settings
+        key = (config.label, "atari" if is_like_any_game else environment)
         if key not in self._footprints:
             self._footprints[key] = kinds.footprint(config)
         return Cell(config, self._footprints[key])
@@ -149,9 +162,8 @@ def _begun(
     """Refuses to put runs beside ones of the same label that had other settings."""
     begun = {}
     for cell, seed in itertools.product(cells, seeds):
-        settings = cell.config.settings | {"Runner.seed": values.to_gin(seed)}
         path = base / cell.folder(seed)
-        if saved := folder.read_matching(path, settings, cell.config.defaults):
+        if saved := folder.read_matching(path, cell.settings(seed), cell.config.defaults):
             lifecycle.require_within(saved.agent_steps, cell.config.experiment.total_steps, path)
             begun[cell.folder(seed)] = saved
     checked = {relative.parts[0] for relative in begun}

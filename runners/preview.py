@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 from harness.console import count_text
+from harness.storage import files
 from runners import packing
 from runners.backends.backend import Backend
 from runners.launch import Launch
@@ -20,8 +21,7 @@ def listing(plan: Plan, prepared: Launch) -> list[str]:
         for folder in group.folders.values():
             state = "new"
             if saved := plan.begun.get(Path(folder)):
-                is_done = saved.state == "finished" and saved.agent_steps >= group.total_steps
-                state = "done" if is_done else "begun"
+                state = "done" if saved.has_finished(group.total_steps) else "begun"
             shared = f"  (one call for seeds {list(group.folders)})" * (group.width > 1)
             lines.append(f"{state:5}  {group.memory / 1e9:5.2f} GB  {folder}{shared}")
     return lines
@@ -39,16 +39,16 @@ def summary(plan: Plan, prepared: Launch, backend: Backend) -> list[str]:
     still_to_write = sum(
         c.footprint.disk for c in plan.cells for s in plan.seeds if c.folder(s) not in plan.begun
     )
-    free = shutil.disk_usage(next(path for path in (base, *base.parents) if path.exists())).free
+    free = shutil.disk_usage(files.nearest_existing(base)).free
     if still_to_write > free:
         logger.warning("The disk may fill up. Checkpoints.keep_final_replay=False saves space.")
     labels = {cell.config.label for cell in plan.cells}
     environments = {cell.environment for cell in plan.cells}
     axes = zip((labels, environments, plan.seeds), ("agent", "environment", "seed"), strict=True)
     return [
-        f"{count_text(len(prepared.totals), 'run')} in {base}: "
+        f"{count_text(len(prepared.runs), 'run')} in {base}: "
         + ", ".join(count_text(len(axis), noun) for axis, noun in axes)
-        + f", {sum(prepared.totals.values()):,} steps.",
+        + f", {sum(group.total_steps for group in prepared.runs.values()):,} steps.",
         f"Devices: {prepared.devices} × {device.kind}, each with {device.memory / 1e9:.1f} GB and "
         f"{count_text(device.cores, 'core')}.",
         f"Packing: {count_text(at_once, 'slot')} on each, in {count_text(packed.workers, 'worker')}"

@@ -6,6 +6,7 @@ import os
 import socket
 import subprocess
 import sys
+import time
 import uuid
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,6 +21,8 @@ from runners.devices import Device
 from runners.launch import Launch
 from runners.packing import Packing
 from runners.supervision import Pool, supervise
+
+SECONDS_TO_SAVE = 120  # A worker that takes longer to stop has hung.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,7 +55,9 @@ class Processes(Pool):
     def alive(self) -> int:
         for place, worker in list(self._workers.items()):
             if worker.poll() is not None:
-                self._workers.pop(place).communicate()
+                assert worker.stdin is not None
+                worker.stdin.close()
+                del self._workers[place]
         return len(self._workers)
 
     def fill(self, most: int) -> int:
@@ -66,8 +71,11 @@ class Processes(Pool):
         for worker in self._workers.values():
             assert worker.stdin is not None
             worker.stdin.close()
-        while self._workers:
-            self._workers.popitem()[1].wait()
+        deadline = time.monotonic() + SECONDS_TO_SAVE
+        while self.alive():
+            time.sleep(0.05)
+            for worker in self._workers.values() if time.monotonic() > deadline else ():
+                worker.kill()
 
     def _start(self, device: int) -> subprocess.Popen[bytes]:
         own = self._packings[device]

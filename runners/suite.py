@@ -4,6 +4,7 @@ python -m runners.suite --agents=dqn,m_iqn --suite=atari60 --seeds=0-4 --base_di
 """
 
 import contextlib
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 AGENTS = flags.DEFINE_list("agents", [], "Shipped names or gin files, such as dqn,c51+munchausen.")
 SUITE = flags.DEFINE_string("suite", None, "atari60, atari55, atari5, minatar, classic, mujoco.")
 ENVS = flags.DEFINE_list("envs", [], "Environments, in place of --suite.")
-SEEDS = flags.DEFINE_string("seeds", "0", "Seeds and ranges, such as 0-4 or 1,3,10-12.")
+SEEDS = flags.DEFINE_string("seeds", None, "Seeds and ranges, such as 0-4 or 1,3,10-12.")
 BASE_DIR = flags.DEFINE_string("base_dir", None, "The suite's folder.")
 GIN_FILES = flags.DEFINE_multi_string("gin_files", [], "A gin file to add onto every agent.")
 GIN_BINDINGS = flags.DEFINE_multi_string("gin_bindings", [], "For the agents that read it.")
@@ -31,7 +32,7 @@ RETRIES = flags.DEFINE_integer("retries", 2, "Of a run that crashes with no new 
 RUNS_PER_DEVICE = flags.DEFINE_integer("runs_per_device", None, "Slots on each device.", 1)
 WORKERS_PER_DEVICE = flags.DEFINE_integer("workers_per_device", None, "Processes on each.", 1)
 SEEDS_PER_CALL = flags.DEFINE_integer("seeds_per_call", None, "In gymnax environments.", 1, 256)
-JOBS = flags.DEFINE_integer("jobs", None, "The most Slurm jobs or Ray tasks at once.", 1, 1000)
+JOBS = flags.DEFINE_integer("jobs", None, "How many Slurm jobs, or the most Ray tasks.", 1, 1000)
 
 RAY_ADDRESS = flags.DEFINE_string("ray_address", None, "HOST:PORT. By default, a local cluster.")
 PARTITION = flags.DEFINE_string("slurm_partition", None, "The partition.")
@@ -95,7 +96,7 @@ def _backend(base: Path) -> "Backend":
 
     if BACKEND.value == "local":
         return local.Local()
-    if BACKEND.value == "slurm" or RAY_ADDRESS.value:
+    if BACKEND.value == "slurm" or RAY_ADDRESS.value or "RAY_ADDRESS" in os.environ:
         backend.require_shared_locks(base)
     if BACKEND.value == "ray":
         return ray_cluster.Ray(RAY_ADDRESS.value, JOBS.value)

@@ -11,7 +11,8 @@ from runners import survey
 from runners.launch import Launch
 from runners.survey import RunStatus, State
 
-MAX_FRUITLESS_ROUNDS = 4
+FRUITLESS_FILLS = 4
+PATIENCE_RETURNS_SECONDS = 1800
 MAX_SURVEY_TIME_SHARE = 0.02  # Shared file systems suffer from many small reads.
 
 
@@ -28,6 +29,9 @@ class Pool(abc.ABC):
     def fill(self, most: int) -> int:
         """Starts places until `most` are alive or it is full. Returns how many it started."""
 
+    def dismiss(self) -> None:  # noqa: B027 (closing is enough for most)
+        """Every run has ended, so places that are still queued are not needed."""
+
     @abc.abstractmethod
     def close(self) -> None:
         """Has the runs save and stop, unless they are meant to outlive the launcher."""
@@ -39,33 +43,34 @@ def supervise(
     stop: StopRequest,
     watch: Callable[[Sequence[RunStatus]], None] | None = None,
 ) -> list[RunStatus]:
-    """Returns when the pool has nothing left to do. One that is watched also awaits other pools."""
+    """A launcher, which watches, stays until every run has ended. A job leaves when it is idle."""
     runs: dict[Path, RunStatus] = {}
-    outcome, fruitless = None, 0
+    patience = _Patience()
     while True:
         alive, start = pool.alive(), time.monotonic()
-        for path, total in launch.totals.items():
+        for path, group in launch.runs.items():
             if path not in runs or runs[path].state != State.DONE:
-                runs[path] = survey.look(path, total)
+                runs[path] = survey.look(path, group)
         pause = max((time.monotonic() - start) / MAX_SURVEY_TIME_SHARE, 1 if watch else 60)
+        statuses = list(runs.values())
         if watch:
-            watch(list(runs.values()))
+            watch(statuses)
         stop.raise_if_asked()
 
         groups = [{runs[path].state for path in launch.paths(g).values()} for g in launch.groups]
         unfinished = sum(not states <= survey.ENDED for states in groups)
-        if not any(map(survey.can_be_taken, groups)):
-            if not alive and not (watch and unfinished):
-                return list(runs.values())
-        elif started := pool.fill(unfinished):
-            before, outcome = (
-                outcome,
-                [(run.state, run.steps, run.crashes) for run in runs.values()],
-            )
-            fruitless = fruitless + 1 if outcome == before and not alive else 0
-            if fruitless >= MAX_FRUITLESS_ROUNDS:
-                raise RunFailedError(_why_nothing_starts(launch))
+        has_work = any(map(survey.can_be_taken, groups))
+        if not unfinished:
+            pool.dismiss()
+            return statuses
+        if not (has_work or alive or watch):
+            return statuses
+        if patience.remains(statuses, alive):
+            started = pool.fill(unfinished) if has_work else 0
             alive += started
+            patience.fills += bool(started)
+        elif has_work and not alive:
+            raise RunFailedError(_why_nothing_starts(launch))
 
         while True:
             time.sleep(pool.poll_seconds)
@@ -73,8 +78,25 @@ def supervise(
                 break
 
 
+class _Patience:
+    """Ends the restarting of places that come to nothing, as on a broken GPU or install."""
+
+    def __init__(self) -> None:
+        self.fills, self._since = 0, time.monotonic()
+        self._outcome, self._steps_when_idle = (0, 0), 0
+
+    def remains(self, runs: Sequence[RunStatus], alive: int) -> bool:
+        outcome = sum(run.state in survey.ENDED for run in runs), sum(run.crashes for run in runs)
+        steps = self._steps_when_idle if alive else sum(run.steps for run in runs)
+        is_old = time.monotonic() - self._since > PATIENCE_RETURNS_SECONDS
+        if is_old or (outcome, steps) != (self._outcome, self._steps_when_idle):
+            self.fills, self._since = 0, time.monotonic()
+            self._outcome, self._steps_when_idle = outcome, steps
+        return self.fills < FRUITLESS_FILLS
+
+
 def _why_nothing_starts(launch: Launch) -> str:
-    text = f"Workers keep ending before they take a run. Their logs are in {launch.folder}."
+    text = f"Workers keep ending with nothing done. Their logs are in {launch.folder}."
     logs = [log for log in launch.folder.rglob("*.*") if log.suffix in (".log", ".out")]
     if logs := [log for log in logs if log.stat().st_size]:
         newest = max(logs, key=lambda log: log.stat().st_mtime)

@@ -10,6 +10,7 @@ from pathlib import Path
 from harness.errors import UserError
 from harness.storage import folder, locks, record, ticket
 from runners import attempts
+from runners.launch import Group
 
 
 class State(enum.StrEnum):
@@ -57,22 +58,24 @@ class Summary:
     seconds_left: float | None
 
 
-def look(path: Path, total_steps: int | None = None, *, locked: bool | None = None) -> RunStatus:
-    """`locked` tells whether another holds the run, for a caller that knows."""
+def look(path: Path, group: Group | None = None, *, locked: bool | None = None) -> RunStatus:
+    """`group` is what a launch expects there. `locked` tells whether another holds the run."""
     try:
-        return _look(path, total_steps, locked)
+        return _look(path, group, locked)
     except (UserError, OSError) as error:
         return RunStatus(str(path), State.FAILED, error=str(error))
 
 
-def _look(path: Path, total_steps: int | None, locked: bool | None) -> RunStatus:
+def _look(path: Path, group: Group | None, locked: bool | None) -> RunStatus:
     # The lock comes first: a run that ends in between then shows as done, never as stale.
     locked = locks.is_held(path / folder.LOCK) if locked is None else locked
     planned = ticket.read(path) if (path / ticket.FILE_NAME).exists() else None
     saved = None if planned and not (path / record.FILE_NAME).exists() else record.read(path)
     named = planned or saved
     assert named is not None
-    total = total_steps or max(part.total_steps for part in (planned, saved) if part)
+    if group and planned and planned.fingerprint != group.fingerprint:
+        raise UserError("A later launch has put a run with other settings in its place.")
+    total = group.total_steps if group else max(one.total_steps for one in (planned, saved) if one)
     steps = saved.agent_steps if saved else 0
     status = RunStatus(
         folder=str(path),
@@ -84,7 +87,7 @@ def _look(path: Path, total_steps: int | None, locked: bool | None) -> RunStatus
         total_steps=total,
         latest_return=saved.latest_return if saved else None,
     )
-    if saved and saved.state == "finished" and steps >= total:
+    if saved and saved.has_finished(total):
         return status
 
     tried = attempts.read(path)

@@ -5,14 +5,11 @@ Workers do not know of each other. A run belongs to whichever holds the lock on 
 
 import collections
 import dataclasses
-import datetime
 import faulthandler
 import os
 import signal
-import socket
 import sys
 import threading
-import traceback
 from concurrent import futures
 from pathlib import Path
 
@@ -21,13 +18,11 @@ import msgspec
 
 from harness import cli, console, device, kinds
 from harness.config import load, statements
-from harness.errors import RunDivergedError, RunFailedError, RunStoppedError, UserError
 from harness.loop.pack import Blueprints, Pack
 from harness.loop.seed_batch import SeedBatch
 from harness.signals import StopRequest
 from harness.storage.folder import RunFolder
-from runners import attempts, launch, survey
-from runners.attempts import Attempts
+from runners import attempting, attempts, launch, survey
 from runners.launch import Group
 from runners.processes import Assignment
 
@@ -54,6 +49,7 @@ class Worker:
         self._launch = launch.read(Path(assignment.launch_folder))
         self._open = collections.deque(self._launch.groups)
         self._slots: list[Slot] = []
+        self._capacity = assignment.packing.slots
         self._blueprints = Blueprints()
 
     def work(self) -> None:
@@ -77,7 +73,7 @@ class Worker:
         return bool(self._slots)
 
     def _has_room(self) -> bool:
-        is_full = len(self._slots) == self._assignment.packing.slots
+        is_full = len(self._slots) >= self._capacity
         is_closed = self._stop.signal_number or any(slot.must_stay_alone for slot in self._slots)
         return not (is_full or is_closed)
 
@@ -85,7 +81,11 @@ class Worker:
         busy = [task for slot in self._slots for task in slot.tasks]
         ended, _ = futures.wait(busy, LOOK_SECONDS, futures.FIRST_COMPLETED)
         for task in ended:
-            task.result()
+            if isinstance(fault := task.exception(), attempting.WorkerFaultError):
+                console.say(fault)
+                self._capacity = min(self._capacity, len(self._slots) - 1)
+            else:
+                task.result()
         for slot in self._slots:
             slot.tasks = [task for task in slot.tasks if task not in ended]
         if not all(slot.tasks for slot in self._slots):
@@ -98,7 +98,7 @@ class Worker:
             if self._slots and group.memory > room:
                 continue
             paths = self._launch.paths(group)
-            states = {seed: survey.look(p, group.total_steps).state for seed, p in paths.items()}
+            states = {seed: survey.look(p, group).state for seed, p in paths.items()}
             if set(states.values()) <= survey.ENDED:
                 self._open.remove(group)
             elif survey.can_be_taken(set(states.values())):
@@ -115,8 +115,8 @@ class Worker:
         for seed in suspects[:1] or paths:
             run = RunFolder(paths[seed])
             # Another worker may have taken it, or even finished it, since we looked.
-            if run.lock(patience_seconds=0.05) and (
-                survey.look(run.path, group.total_steps, locked=False).state in survey.CLAIMABLE
+            if run.lock() and (
+                survey.look(run.path, group, locked=False).state in survey.CLAIMABLE
             ):
                 runs[seed] = run
                 continue
@@ -127,45 +127,19 @@ class Worker:
 
     def _attempt(self, slot: Slot, seed: int, pack: Pack) -> None:
         run = slot.runs[seed]
+
+        def train() -> None:
+            saved = statements.read_saved(self._launch.configs[slot.group.config])
+            kinds.run(run, load.assemble([saved], load.flag_bindings(seed=seed)), pack)
+
+        may_share = self._assignment.packing.slots > 1 or len(slot.runs) > 1
+        has_company, retries = may_share and not slot.is_on_trial, self._launch.options.retries
         try:
-            before = attempts.read(run.path)
-            attempt = self._next_attempt(slot, run.path, before)
-            attempts.write(run.path, attempt)
-            with (run.path / attempts.LOG).open("a") as log, console.redirected(log):
-                console.say(f"--- {datetime.datetime.now():%F %T}, on {attempt.worker}")
-                try:
-                    saved = statements.read_saved(self._launch.configs[slot.group.config])
-                    config = load.assemble([saved], load.flag_bindings(seed=seed))
-                    kinds.run(run, config, pack)
-                except RunStoppedError as stopped:
-                    console.say(stopped)
-                except (Exception, SystemExit) as error:
-                    console.say(error if isinstance(error, UserError) else traceback.format_exc())
-                    attempts.write(run.path, _ended_by(error, attempt))
-                    return
-            attempts.forget(run.path)
+            attempting.attempt(run.path, train, retries, has_company, self._assignment.log)
         finally:
             if pack.seed_batch:
                 pack.seed_batch.leave()
             run.close()
-
-    def _next_attempt(self, slot: Slot, run: Path, before: Attempts) -> Attempts:
-        may_share = self._assignment.packing.slots > 1 or len(slot.runs) > 1
-        return Attempts(
-            retries=self._launch.options.retries,
-            crashes=before.crashes + 1,
-            checkpoint=attempts.newest_checkpoint(run),
-            had_company=may_share and not slot.is_on_trial,
-            worker=f"{socket.gethostname()}, {device.current()}, process {os.getpid()}",
-            worker_log=self._assignment.log,
-        )
-
-
-def _ended_by(error: BaseException, attempt: Attempts) -> Attempts:
-    if not isinstance(error, UserError):
-        return dataclasses.replace(attempt, error=f"{type(error).__name__}: {error}")
-    may_pass = isinstance(error, RunFailedError) and not isinstance(error, RunDivergedError)
-    return dataclasses.replace(attempt, error=str(error), is_final=not may_pass)
 
 
 def main(arguments: list[str]) -> None:

@@ -12,7 +12,9 @@ settings.load_profile("regrl")
 @pytest.fixture(scope="session", autouse=True)
 def _started_device(tmp_path_factory):
     """A compilation cache of the session's own, which the commands under test inherit."""
-    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.getbasetemp() / "cache")
+    shared = tmp_path_factory.getbasetemp()
+    shared = shared.parent if "PYTEST_XDIST_WORKER" in os.environ else shared
+    os.environ["XDG_CACHE_HOME"] = str(shared / "cache")
     from harness import device
 
     device.start()

@@ -17,15 +17,19 @@ def read(path: Path) -> Run:
     settings = record.fixed_settings(saved.settings)
     for key in ("Runner.seed", "Environment.name"):
         settings.pop(key, None)
-    if settings.get("Dataset.path", "None") != "None":
-        settings["Dataset.checksum"] = str(saved.data_checksum)
+    game = saved.environment
+    if (dataset := settings.get("Dataset.path", "None")) != "None":
+        # A file is known by its contents, however its path was spelt.
+        settings |= {"Dataset.path": "a file", "Dataset.checksum": str(saved.data_checksum)}
+        if saved.family == "none":
+            game = f"{Path(dataset[1:-1]).name} ({str(saved.data_checksum)[:6]})"
     # The record is written last, so it may lag behind the rows, but never run ahead of them.
     is_whole = saved.state == "finished" and rows and rows[-1]["agent_steps"] == saved.agent_steps
     unfinished = State.FAILED if saved.state == "failed" else State.UNFINISHED
     step_limit = settings.get("Runner.max_steps_per_episode")
     return Run(
         agent=saved.label,
-        game=saved.environment,
+        game=game,
         seed=str(saved.seed),
         origin=Origin.FOLDER,
         source=str(path),
@@ -36,6 +40,7 @@ def read(path: Path) -> Run:
         error=saved.error,
         settings=settings,
         has_own_step_limit=step_limit == str(saved.own_step_limit),
+        is_offline=saved.protocol == "offline",
         logged={
             name: np.array([row[name] for row in rows], float)
             for name in (rows[0] if rows else ())

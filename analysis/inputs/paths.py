@@ -6,10 +6,8 @@ from pathlib import Path
 from analysis.inputs import dopamine, folders, score_files
 from analysis.runs import Note, Run, Topic, mark_short_runs
 from harness.errors import UserError
-from harness.storage import folder, record
-
-MAX_FILE_BYTES = 2**28
-_SCORE_SUFFIXES = (".csv", ".tsv", ".txt")
+from harness.sheets import layout
+from harness.storage import files, folder, record
 
 
 def read(paths: Sequence[Path], frames_per_iteration: int, notes: list[Note]) -> list[Run]:
@@ -38,13 +36,13 @@ def read(paths: Sequence[Path], frames_per_iteration: int, notes: list[Note]) ->
 
 
 def _read_file(path: Path, frames_per_iteration: int, notes: list[Note]) -> list[Run]:
-    if path.stat().st_size > MAX_FILE_BYTES:
+    if path.stat().st_size > files.MAX_INPUT_BYTES:
         raise UserError(f"{path} is over the limit of 256 MiB for a file of scores.")
     if dopamine.is_curve_file(path):
         return dopamine.read_curves(path)
     if (path.parent / record.FILE_NAME).exists():
         raise UserError(f"{path} is part of a run. Name the run's folder instead.")
-    if path.suffix.lower() not in _SCORE_SUFFIXES:
+    if path.suffix.lower() not in layout.SUFFIXES:
         raise UserError(
             f"Cannot read {path}: expected a CSV file of scores, or Dopamine's GAME.json. "
             "Unpack an archive, and save a spreadsheet as CSV."

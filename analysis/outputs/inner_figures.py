@@ -26,19 +26,22 @@ _CORNERS = np.array([(0, 0), (1, 0), (0.5, 3**0.5 / 2)])
 
 
 def errors(comparison: Comparison, looks: Looks) -> Figure | None:
-    means = _means(comparison.logged("distance", "bound"))
+    means = _means(comparison.logged("distance", "bound", "plain_distance"))
     if means.empty:
         return None
     by_game = means.groupby("game")
-    figure, panels = style.grid(len(by_game), 3, (6.5, 4.2) if len(by_game) == 1 else (4.4, 3.4))
-    for axes, (game, table) in zip(panels, by_game, strict=True):
+    figure, panels = style.grid(2 * len(by_game), 2, (4.8, 3.6))
+    for (game, table), own, plain in zip(by_game, panels[::2], panels[1::2], strict=True):
         for agent, rows in table.groupby("agent"):
-            axes.plot(rows.frames, rows.distance.clip(lower=LEAST_DISTANCE), **looks.line(agent))
-            faint = looks.line(agent, linestyle=":", linewidth=1)
-            axes.plot(rows.frames, rows.bound.clip(lower=LEAST_DISTANCE), **faint)
-        axes.set(title=wrap(game, 40), yscale="log", xlabel="Iterations")
-        axes.set_ylabel("Distance to the optimum (dotted: its bound)")
-        style.frames_axis(axes)
+            shown = rows[["distance", "bound", "plain_distance"]].clip(lower=LEAST_DISTANCE)
+            own.plot(rows.frames, shown.distance, **looks.line(agent))
+            own.plot(rows.frames, shown.bound, **looks.line(agent, linestyle=":", linewidth=1))
+            plain.plot(rows.frames, shown.plain_distance, **looks.line(agent))
+        own.set_ylabel("Distance to its own optimum (dotted: the bound)")
+        plain.set_ylabel("Distance to the unregularized optimum")
+        for axes in (own, plain):
+            axes.set(title=wrap(game, 40), yscale="log", xlabel="Iterations")
+            style.frames_axis(axes)
     _legend(figure, comparison, looks, means)
     return figure
 
@@ -46,12 +49,14 @@ def errors(comparison: Comparison, looks: Looks) -> Figure | None:
 def simplex(comparison: Comparison, looks: Looks) -> Figure | None:
     paths: dict[tuple[str, int], dict[str, np.ndarray]] = {}
     tabular = [run for run in comparison.scored if "distance" in run.logged]
-    for game in sorted({run.game for run in tabular})[:MAX_ROWS]:
+    for game in sorted({run.game for run in tabular}):
         seed = min((run.seed for run in tabular if run.game == game), key=int)
         for run in (run for run in tabular if (run.game, run.seed) == (game, seed)):
             path = folders.policy_path(Path(run.source))
             for state in range(path.shape[1] if path.shape[-1] == len(_CORNERS) else 0):
                 paths.setdefault((game, state), {})[run.agent] = path[: comparison.frames, state]
+        if len(paths) >= 4 * MAX_ROWS:
+            break
     if not paths:
         return None
     figure, panels = style.grid(len(paths), 4, (2.7, 2.7))

@@ -103,25 +103,23 @@ class ActorCriticModel(Model):
     ) -> Array:
         """Moves π toward the maximiser of E[q̄ − τ ln π − λ (ln π − ln π̄)]."""
         policy, previous = (self.policy(one, observations) for one in (params, target_params))
-        action_key, head_key = jax.random.split(key)
-        kind = self.options.actor_loss
-        if kind == "reparameterized":
-            u = policy.draw(action_key)
-        else:
-            u = previous.draw(action_key, self.options.action_samples)
+        own_key, action_key, head_key = jax.random.split(key, 3)
+        # On π's own draw, the penalties still pull when π has left the draws of π̄ behind.
+        u = policy.draw(own_key)
+        choice = regularizer.given(policy.log_density(u))
+        penalty = -regularizer.full_shift(choice, previous.log_density(u)).mean()
+        if self.options.actor_loss == "reparameterized":
+            return penalty - self.values(target_params, observations, jnp.tanh(u), head_key).mean()
+
+        u = previous.draw(action_key, self.options.action_samples)
         log_pi, log_previous = policy.log_density(u), previous.log_density(u)
         q = self.values(target_params, observations, jnp.tanh(u), head_key)
-
-        if kind == "weighted_likelihood":
-            # π* / π̄ at the draws, which is ∝ exp((q̄ − τ ln π̄) / (τ + λ)).
-            scores = q - regularizer.tau * log_previous
-            shares = regularizer.greedy(scores, jnp.zeros_like(q)).policy
-            return -jnp.sum(shares * log_pi, axis=1).mean()
-        gains = q + regularizer.full_shift(regularizer.given(log_pi), log_previous)
-        if kind == "reparameterized":
-            return -gains.mean()
-        baseline = jax.lax.stop_gradient(gains.mean(axis=1, keepdims=True))
-        return -jnp.mean(jnp.exp(log_pi - log_previous) * (gains - baseline))
+        if self.options.actor_loss == "importance_sampling":
+            gains = (q - q.mean(axis=1, keepdims=True)) / (q.shape[1] - 1)
+            return penalty - jnp.sum(jnp.exp(log_pi - log_previous) * gains, axis=1).mean()
+        # π* / π̄ at the draws, which is ∝ exp((q̄ − τ ln π̄) / (τ + λ)).
+        shares = regularizer.greedy(q - regularizer.tau * log_previous, jnp.zeros_like(q)).policy
+        return -jnp.sum(shares * log_pi, axis=1).mean()
 
     def values(self, params: Params, observations: Array, actions: Array, key: Array) -> Array:
         """The lowest critic's mean for actions [batch, n, dimensions]."""
@@ -144,6 +142,7 @@ class ActorCriticModel(Model):
             "action_gap": jnp.array(jnp.nan),
             "policy_entropy": -policy.log_density(policy.draw(key, 8)).mean(),
             "policy_kl": policy.kl(previous).mean(),
+            "temperature": jnp.asarray(self._regularizer(params, steps).tau),
         }
 
     def _regularizer(self, params: Params, steps: Array) -> Regularizer:

@@ -1,6 +1,7 @@
 """The agent that an experiment's settings describe."""
 
 import dataclasses
+import math
 
 from harness import settings
 from harness.agent.actor import Actor
@@ -24,7 +25,8 @@ def for_training(experiment: settings.Experiment, spec: Spec) -> Agent:
     return _learning(experiment, spec, num_envs, experiment.replay.max_capacity // num_envs)
 
 
-def for_dataset(experiment: settings.Experiment, outline: Outline) -> Agent:
+def for_dataset(experiment: settings.Experiment, outline: Outline, longest: int = 1) -> Agent:
+    """`longest` is the length of the longest episode. No shape of the state depends on it."""
     trained = _learning(experiment, outline.spec, 1, logged.ring_size(outline.num_rows))
     if not (objective := experiment.objective):
         return trained
@@ -41,6 +43,7 @@ def for_dataset(experiment: settings.Experiment, outline: Outline) -> Agent:
         network=model.network,
         regularizer=experiment.regularizer,
         chunk_size=min(2 ** usual_steps.bit_length(), MAX_CHUNK_SIZE),
+        max_length=max(2 ** longest.bit_length(), 256),
     )
     return dataclasses.replace(trained, learner=learner)
 
@@ -80,6 +83,9 @@ def _model(experiment: settings.Experiment, spec: Spec) -> Model:
     layers = experiment.network
     network = ValueNetwork(layers.torso, layers.hidden_units, agent.head, spec.num_actions)
     if options:
+        if (options.target_entropy or 0) >= (most := spec.num_actions * math.log(2)):
+            message = f"ActorCritic.target_entropy must be below {most:.3f}, a uniform policy's."
+            raise SettingError(message, "ActorCritic.target_entropy")
         critic = network.clone(num_actions=1)
         return ActorCriticModel(agent, options, critic, spec.num_actions, regularizer)
     if experiment.objective:  # Its policy is softmax(q), and its regularizers are in its loss.

@@ -19,6 +19,14 @@ from harness.rules.objectives import Objective
 from harness.rules.regularizers import Regularizer
 
 MAX_CHUNK_SIZE = 256
+_SMALL_BATCH = 64
+
+
+class Steps(NamedTuple):
+    is_real: Array
+    slot: Array
+    time: Array
+    rows: Array
 
 
 class Chunk(NamedTuple):
@@ -57,6 +65,7 @@ class ObjectiveLearner(Learner):
     network: ValueNetwork
     regularizer: Regularizer
     chunk_size: int
+    max_length: int  # No episode is longer.
 
     def gradient(
         self, params: Params, target_params: Params, replay: ReplayState, key: Array, step: Array
@@ -81,9 +90,12 @@ class ObjectiveLearner(Learner):
         lengths = replay.episodes.lengths[episodes] * counted
         count, no_sums = -(-lengths.sum() // self.chunk_size), Sums(*jnp.zeros((2, len(episodes))))
 
+        by_time = self._returns_by_time(replay, episodes) if self.objective.baseline else None
+
         def over_chunks(function: Callable[[Chunk, Any], Any], start: Any) -> Any:
             def body(index: Array, carry: Any) -> Any:
-                return function(self._chunk(replay, episodes, lengths, index), carry)
+                steps = self._steps(replay, episodes, lengths, index)
+                return function(self._chunk(replay, steps, by_time), carry)
 
             return jax.lax.fori_loop(0, count, body, start)
 
@@ -111,13 +123,14 @@ class ObjectiveLearner(Learner):
             estimates = objective.estimates(q, chunk.actions, returns, chunk.probabilities)
             losses = objective.divergences(q, estimates)
         else:
-            if objective.is_weighted:
-                rho, paid_before, sums = self._weights(jax.lax.stop_gradient(q), chunk, sums)
-                returns = rho * returns
-            if objective.kind == "per_decision_reinforce":
-                expected = self.agent.gamma**chunk.time * rho * chunk.baselines
-                returns = totals.paid[chunk.slot] - paid_before - expected
-            losses = -returns * of_action(log_policy, chunk.actions)
+            rho, paid_before, sums = self._weights(jax.lax.stop_gradient(q), chunk, sums)
+            expected = self.agent.gamma**chunk.time * rho * chunk.baselines
+            factors = {
+                "reinforce": returns,
+                "weighted_reinforce": rho * returns,
+                "per_decision_reinforce": totals.paid[chunk.slot] - paid_before - expected,
+            }
+            losses = -factors[objective.kind] * of_action(log_policy, chunk.actions)
 
         regularizer = self.regularizer.at(step)
         if regularizer.has_entropy or regularizer.has_kl:
@@ -138,18 +151,32 @@ class ObjectiveLearner(Learner):
     def _values(self, params: Params, chunk: Chunk) -> Array:
         return self.network.outputs(params, chunk.observations, None)[0][..., 0]
 
-    def _chunk(self, replay: ReplayState, episodes: Array, lengths: Array, index: Array) -> Chunk:
+    def _steps(self, replay: ReplayState, episodes: Array, lengths: Array, index: Array) -> Steps:
         assert replay.episodes is not None
-        columns, ends = replay.episodes, jnp.cumsum(lengths)
-        places = index * self.chunk_size + jnp.arange(self.chunk_size)
-        is_real = places < ends[-1]
-        places = jnp.minimum(places, ends[-1] - 1)
-        slot = jnp.searchsorted(ends, places, side="right", method="compare_all")
+        ends, places = jnp.cumsum(lengths), index * self.chunk_size + jnp.arange(self.chunk_size)
+        is_real, places = places < ends[-1], jnp.minimum(places, ends[-1] - 1)
+        method = "compare_all" if self.batch_size <= _SMALL_BATCH else "scan"
+        slot = jnp.searchsorted(ends, places, side="right", method=method)
         time = places - (ends - lengths)[slot]
-        # A row holds the action that led to it, so a step's own are in the row after its frame.
-        peers = columns.starts[episodes] + time[:, None] + 1
-        rows = of_action(peers, slot)
-        is_peer = (time[:, None] < columns.lengths[episodes]) & (episodes != episodes[slot, None])
+        # A row holds the action that led to it, so a step's own is in the row after its frame.
+        return Steps(is_real, slot, time, rows=replay.episodes.starts[episodes][slot] + time + 1)
+
+    def _returns_by_time(self, replay: ReplayState, episodes: Array) -> Array:
+        """[time, 2]: the sum of the batch's returns from each time step on, and their number."""
+        assert replay.episodes is not None
+        lengths, returns = replay.episodes.lengths[episodes], replay.episodes.returns
+
+        def add(index: Array, table: Array) -> Array:
+            is_real, _, time, rows = self._steps(replay, episodes, lengths, index)
+            return table.at[time].add(jnp.stack([is_real * returns[rows], is_real], axis=1))
+
+        count = -(-lengths.sum() // self.chunk_size)
+        return jax.lax.fori_loop(0, count, add, jnp.zeros((self.max_length, 2)))
+
+    def _chunk(self, replay: ReplayState, steps: Steps, by_time: Array | None) -> Chunk:
+        assert replay.episodes is not None
+        is_real, slot, time, rows = steps
+        returns = replay.episodes.returns[rows]
         return Chunk(
             is_real=is_real,
             slot=slot,
@@ -157,17 +184,20 @@ class ObjectiveLearner(Learner):
             observations=self.replay.stack(replay, jnp.zeros_like(rows), rows - 1),
             actions=replay.actions[rows],
             rewards=replay.rewards[rows],
-            probabilities=columns.probabilities[rows],
-            returns=columns.returns[rows],
-            baselines=objectives.baselines(
-                columns.returns[peers], is_peer & self.objective.baseline
-            ),
+            probabilities=replay.episodes.probabilities[rows],
+            returns=returns,
+            baselines=0 * returns
+            if by_time is None
+            else objectives.baselines(returns, *by_time[time].T),
         )
 
     def _draw(self, replay: ReplayState, key: Array) -> Array:
-        """Floyd's algorithm, whose cost does not grow with the number of episodes."""
         assert replay.episodes is not None
-        tops = len(replay.episodes.lengths) - self.batch_size + jnp.arange(self.batch_size)
+        available = len(replay.episodes.lengths)
+        if self.batch_size > _SMALL_BATCH:
+            return jax.random.permutation(key, available)[: self.batch_size]
+        # Floyd's algorithm, whose cost does not grow with the number of episodes.
+        tops = available - self.batch_size + jnp.arange(self.batch_size)
         draws = jax.random.randint(key, tops.shape, 0, tops + 1)
 
         def take(i: Array, taken: Array) -> Array:
@@ -175,10 +205,8 @@ class ObjectiveLearner(Learner):
 
         return jax.lax.fori_loop(0, self.batch_size, take, jnp.full_like(draws, -1))
 
-    def diagnose(
-        self, params: Params, state: LearnerState, replay: ReplayState
-    ) -> dict[str, Array]:
-        """Adds the variance of one episode's gradient across episodes, summed over the weights."""
+    def gradient_variance(self, params: Params, state: LearnerState, replay: ReplayState) -> Array:
+        """That of one episode's gradient across episodes, summed over the weights."""
         assert replay.episodes is not None
         key, available = self.diagnosis_key(state), len(replay.episodes.lengths)
         chosen = jax.random.permutation(key, available)[: self.objective.variance_episodes]
@@ -203,5 +231,4 @@ class ObjectiveLearner(Learner):
 
         start = optax.tree.zeros_like(params), jnp.zeros(())
         _, squares = jax.lax.fori_loop(0, len(chosen), welford, start)
-        variance = squares / jnp.float32(len(chosen) - 1)
-        return {**super().diagnose(params, state, replay), "gradient_variance": variance}
+        return squares / jnp.float32(len(chosen) - 1)

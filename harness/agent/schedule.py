@@ -45,6 +45,7 @@ def refreshes_before(agent: settings.Agent, steps: Array) -> Array:
 
 def stalest_step(agent: settings.Agent, start: int, end: int) -> int:
     """The last step in (start, end] that comes just before a refresh, or else `end`."""
-    multiple = end // agent.target_update_period * agent.target_update_period
-    before = multiple // agent.update_period * agent.update_period - 1
+    period, update_period = agent.target_update_period, agent.update_period
+    multiple = (end // update_period * update_period + update_period - 1) // period * period
+    before = multiple // update_period * update_period - 1
     return before if before > max(start, step_of_update(agent, 0)) else end

@@ -125,7 +125,10 @@ def _deep(binder: Binder) -> Experiment:
     found, regularizer = _identify(binder, tabular=False), _regularizer(binder)
     objective = _objective(binder) if binder.is_enabled(Objective) else None
     actor_critic = _actor_critic(binder) if binder.is_enabled(ActorCritic) else None
-    dataset = _dataset(binder, found) if binder.is_enabled(Dataset) or objective else None
+    dataset = _dataset(binder, found) if binder.is_enabled(Dataset) else None
+    if objective and not dataset:
+        message = "An objective learns from a dataset. Start from a file in gin/batch/."
+        raise SettingError(message, "Objective.enabled", "Dataset.enabled")
     if found.family == Family.NONE and not (dataset and dataset.path):
         message = "With no environment, a run needs Dataset.path and a file from gin/batch/."
         raise SettingError(message, "Environment.name")
@@ -170,24 +173,35 @@ def _deep(binder: Binder) -> Experiment:
 
 
 def _dataset(binder: Binder, found: EnvironmentId) -> Dataset:
-    unused = ["num_episodes"] if binder.peek(Dataset, "path") else ["is_uniform"]
-    return binder.build(Dataset, without=unused + ["num_actions"] * (found.family != Family.NONE))
+    applies = {
+        "num_episodes": not binder.peek(Dataset, "path"),
+        "is_uniform": binder.peek(Dataset, "path"),
+        "num_actions": found.family == Family.NONE,
+        "held_out_share": binder.peek(Dataset, "estimate_returns"),
+    }
+    return _build(binder, Dataset, applies)
 
 
 def _objective(binder: Binder) -> Objective:
-    kind = Objective(binder.peek(Objective, "kind"))
-    unused = ["max_weight"] * (not kind.is_weighted)
-    if not kind.is_kl:
-        unused += ["estimate", "imputed_return", "entropy_term", "gradient_through_target"]
-    elif binder.peek(Objective, "estimate") != "naive":
-        unused += ["imputed_return"]
-    return binder.build(Objective, without=unused)
+    bare = Objective(binder.peek(Objective, "kind"))
+    applies = {
+        **dict.fromkeys(("estimate", "entropy_term", "gradient_through_target"), bare.is_kl),
+        "imputed_return": bare.is_kl and binder.peek(Objective, "estimate") == "naive",
+        "max_weight": bare.is_weighted,
+    }
+    return _build(binder, Objective, applies)
 
 
 def _actor_critic(binder: Binder) -> ActorCritic:
-    unused = ["action_samples"] * (binder.peek(ActorCritic, "actor_loss") == "reparameterized")
-    unused += ["target_entropy"] * (not binder.peek(ActorCritic, "tune_temperature"))
-    return binder.build(ActorCritic, without=unused)
+    applies = {
+        "action_samples": binder.peek(ActorCritic, "actor_loss") != "reparameterized",
+        "target_entropy": binder.peek(ActorCritic, "tune_temperature"),
+    }
+    return _build(binder, ActorCritic, applies)
+
+
+def _build(binder: Binder, section: type[Section], applies: dict[str, Any]) -> Section:
+    return binder.build(section, without=[field for field in applies if not applies[field]])
 
 
 def _tabular(binder: Binder) -> TabularExperiment:

@@ -111,7 +111,7 @@ def flag_bindings(**flags: str | int | None) -> list[Binding]:
 
 def assemble(by_file: Sequence[Sequence[Statement]], overrides: Sequence[Statement]) -> Config[Any]:
     """Leaves it to the caller to refuse bindings that nothing reads."""
-    read = [statement for file in (*by_file, overrides) for statement in file]
+    read = [statement for file in (*_agent_first(by_file), overrides) for statement in file]
     _refuse_rival_files(read)
 
     imports = [statement for statement in read if isinstance(statement, Import)]
@@ -136,6 +136,20 @@ def _active(binder: Binder) -> Iterator[None]:
             yield
     except SettingError as error:
         raise binder.with_place(error) from error
+
+
+def _agent_first(by_file: Sequence[Sequence[Statement]]) -> list[Sequence[Statement]]:
+    """Shipped regularizers and schemes add onto the agent's file, even if they come before it."""
+
+    def is_addition(file: Sequence[Statement]) -> bool:
+        return (
+            isinstance(file[0], Opened) and file[0].path in shipped.REGULARIZERS | shipped.SCHEMES
+        )
+
+    for place, file in enumerate(by_file):
+        if any(isinstance(s, Binding) and s.key in experiments.AGENT_CHOICES for s in file):
+            return [*sorted(by_file[: place + 1], key=is_addition), *by_file[place + 1 :]]
+    return list(by_file)
 
 
 def _refuse_rival_files(read: list[Statement]) -> None:

@@ -35,7 +35,10 @@ BY_STEM = {file.stem: file for file in sorted(FILES)}
 RIVALS = {
     EXPERIMENTS: "are each a whole experiment. Choose one, and add regularizers to it from "
     "gin/regularizers/.",
-    SCHEMES: "are each a whole scheme. Choose one, or combine files from gin/regularizers/.",
+    SCHEMES | _files("m_dqn m_c51 m_qr_dqn m_iqn m_sac"): "are each a whole scheme. Choose one, "
+    "or combine files from gin/regularizers/.",
+    _files("tabular batch/offline batch/offline_cartpole"): "do not go together: a run learns "
+    "from one table or one dataset.",
     _files("plain_evaluation entropy_evaluation", "regularizers"): "are two types of evaluation, "
     "and a backup has one.",
     _files("regularizers/tsallis schemes/mellowmax"): "each take the entropy's place.",

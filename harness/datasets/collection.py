@@ -67,6 +67,7 @@ def collect(
                 rewards=paid,
                 probabilities=None if probabilities is None else known,
                 terminated=bool(step.terminal[copy]),
+                has_last_frame=step.last_frame is not None,
             )
             if not wanted[copy]:
                 del wanted[copy]

@@ -1,5 +1,6 @@
 """A user's logs, from a CSV file with a row per step."""
 
+import bisect
 import collections
 import logging
 import re
@@ -10,30 +11,30 @@ import numpy as np
 from harness.datasets.episodes import Episode, Outline
 from harness.envs.step import Spec
 from harness.errors import UserError
-from harness.games import letters
 from harness.sheets import layout, numbers
 
-MAX_FILE_BYTES = 2**28
 MAX_ACTIONS = 10_000
 
 _FORM = layout.Form(
     synonyms={
         "episode": ("episode", "episodeid", "ep", "trajectory", "trajectoryid"),
         "step": ("step", "t", "timestep"),
-        "action": ("action",),
-        "reward": ("reward",),
+        "action": ("action", "actions"),
+        "reward": ("reward", "rewards"),
         "probability": (
             *("probability", "prob", "actionprobability", "actionprob", "propensity", "beta"),
             *("behaviourprobability", "behaviorprobability", "behaviourprob", "behaviorprob"),
         ),
-        "terminated": ("terminated", "terminal", "done"),
-        "truncated": ("truncated", "timeout"),
+        "terminated": ("terminated", "terminal", "terminals", "terminations"),
+        "truncated": ("truncated", "truncations", "timeout", "timeouts"),
+        "done": ("done", "dones"),
     },
     key="action",
     expected="Expected the columns episode, obs_0, obs_1, …, action, reward and probability.",
 )
-_OBSERVATION = re.compile(r"(next)?(obs.*|state.*|feature.*|[sx]\d+)")
-_FLAGS = {"true": 1, "yes": 1, "1": 1, "1.0": 1, "false": 0, "no": 0, "0": 0, "0.0": 0, "": 0}
+_OBSERVATIONS = ("obs", "observation", "observations", "state", "states", "feature", "s", "x")
+_ENDINGS = ("terminated", "truncated", "done")
+_FLAGS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 
 logger = logging.getLogger(__name__)
 
@@ -42,8 +43,6 @@ class Reader:
     """`num_actions` is by default one more than the highest action."""
 
     def __init__(self, path: Path, num_actions: int | None) -> None:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise UserError(f"{path} is over the limit of 256 MiB for a CSV file.")
         self._path, self._sheet = path, layout.read(path, _FORM)
         roles, rows = self._sheet.roles, self._sheet.rows
         self._seen, self._seen_next = self._observation_columns()
@@ -52,6 +51,9 @@ class Reader:
         if not rows:
             raise UserError(f"{path} holds no episodes.")
 
+        if self._sheet.is_cut_off:
+            raise UserError(f"{path}, line {rows[-1][0]}: the file ends in the middle of a row.")
+
         numeric = [roles[r] for r in ("step", "action", "reward", "probability") if r in roles]
         numeric += self._seen + self._seen_next
         try:
@@ -59,44 +61,62 @@ class Reader:
             self._mark = numbers.decimal_mark(cells, self._sheet.delimiter)
         except ValueError as error:
             raise UserError(f"{path}: {error} could have a decimal or a thousands mark.") from error
-        by_episode = collections.defaultdict(list)
-        for line, cells_of_row in rows:
-            if not (name := cells_of_row[roles["episode"]]):
-                raise UserError(f"{path}, line {line}: the episode is not named.")
-            by_episode[name].append((line, cells_of_row))
-        read = [self._episode(name, own) for name, own in by_episode.items()]
-        self._episodes = [episode for episode, _ in read]
+        self._episodes = [self._episode(*named) for named in self._rows_by_episode()]
 
         actions = np.concatenate([episode.actions for episode in self._episodes])
-        highest = actions.max(initial=0, where=actions < MAX_ACTIONS)
-        has_last_frame = all(known or episode.terminated for episode, known in read)
-        shape, dtype = (len(self._seen),), np.dtype(np.float32)
-        spec = Spec(shape, dtype, num_actions or int(highest) + 1, has_last_frame)
-        self.outline = Outline(str(path), spec, None, len(read), len(actions))
+        count = num_actions or int(actions.max(initial=0, where=actions < MAX_ACTIONS)) + 1
+        if absent := sorted(set(range(count)) - set(actions.tolist())):
+            logger.warning(f"{path} never has the actions {absent[:10]}. They count from 0.")
+        spec = Spec((len(self._seen),), np.dtype(np.float32), count)
+        self.outline = Outline(str(path), spec, None, len(self._episodes), len(actions))
 
     def episodes(self) -> list[Episode]:
         return self._episodes
 
+    def _rows_by_episode(self) -> list[tuple[str, list[layout.Row]]]:
+        """In the order of their names, so that the order of the file's rows does not matter."""
+        by_episode = collections.defaultdict(list)
+        for line, cells in self._sheet.rows:
+            if not (name := cells[self._sheet.roles["episode"]]):
+                raise UserError(f"{self._path}, line {line}: the episode is not named.")
+            by_episode[re.sub(r"^(\d+)[.,]0+$", r"\1", name)].append((line, cells))
+        joins = self._sheet.repeated_headers if "step" not in self._sheet.roles else []
+        for name, rows in by_episode.items():
+            if bisect.bisect(joins, rows[0][0]) != bisect.bisect(joins, rows[-1][0]):
+                raise UserError(
+                    f"{self._path}, episode {name}: it lies on both sides of a repeated header. "
+                    "Give the episodes of joined files different names."
+                )
+        return sorted(by_episode.items(), key=lambda item: (_natural(item[0]), item[0]))
+
     def _observation_columns(self) -> tuple[list[int], list[int]]:
-        """Numbered columns go in the order of their numbers, and others in the file's."""
-        now: dict[str, int] = {}
-        after: dict[str, int] = {}
+        """Numbered columns go in the order of their numbers, and named ones in the file's."""
+        now: dict[tuple[str, ...], int] = {}
+        after: dict[tuple[str, ...], int] = {}
         for name, column in self._sheet.others.items():
-            if match := _OBSERVATION.fullmatch(letters(name)):
-                (after if match[1] else now)[match[2]] = column
-            else:
+            words = re.findall(r"\d+|[^\W\d_]+", re.sub(r"(?i)^next", "next ", name).lower())
+            key = tuple(word for word in words if word != "next")
+            if not key or key[0] not in _OBSERVATIONS:
                 logger.warning(f"{self._path}: the column {name!r} is not used.")
+            elif (after if "next" in words or "'" in name else now).setdefault(
+                key, column
+            ) != column:
+                raise UserError(f"{self._path}: two columns are both {name!r}.")
         if not now:
             raise UserError(f"{self._path} has no observation columns. {_FORM.expected}")
+        forms = {(key[0], all(map(str.isdecimal, key[1:]))): "_".join(key) for key in now}
+        if len(forms) > 1:
+            raise UserError(
+                f"{self._path}: it is not clear whether {' and '.join(forms.values())} are all "
+                "part of the observation. Name its columns alike, and others differently."
+            )
         if after and after.keys() != now.keys():
             raise UserError(f"{self._path}: the next_ columns do not match the observation's.")
-        names, parts = list(now), [re.fullmatch(r"(\D*)(\d+)", name) for name in now]
-        if all(parts) and len({part[1] for part in parts if part}) == 1:
-            names.sort(key=lambda name: int(re.sub(r"\D", "", name)))
-        return [now[name] for name in names], [after[name] for name in names if after]
+        [(_, are_numbered)] = forms
+        keys = sorted(now, key=lambda key: _natural("_".join(key))) if are_numbered else list(now)
+        return [now[key] for key in keys], [after[key] for key in keys if after]
 
-    def _episode(self, name: str, rows: list[layout.Row]) -> tuple[Episode, bool]:
-        """Also tells whether its last observation is known."""
+    def _episode(self, name: str, rows: list[layout.Row]) -> Episode:
         roles, place = self._sheet.roles, f"{self._path}, episode {name}"
 
         def read(columns: list[int], of_rows: list[layout.Row]) -> np.ndarray:
@@ -106,36 +126,46 @@ class Reader:
         if "step" in roles:
             steps = read([roles["step"]], rows)[:, 0]
             rows, steps = [rows[i] for i in np.argsort(steps)], np.sort(steps)
-            for gap in np.flatnonzero(np.diff(steps) != 1)[:1]:
-                raise UserError(f"{place}: step {steps[gap + 1]:g} follows step {steps[gap]:g}.")
-        frames = read(self._seen, rows)
-        has_closing_row = not rows[-1][1][roles["action"]] and not rows[-1][1][roles["reward"]]
-        terminated = self._is_terminated(place, rows, has_closing_row)
-        if has_closing_row:
-            rows = rows[:-1]
-        else:
-            frames = np.vstack([frames, read(self._seen_next or self._seen, rows[-1:])])
+            if (gaps := np.flatnonzero(np.diff(steps) != 1)).size:
+                before, after = steps[gaps[0] : gaps[0] + 2]
+                raise UserError(f"{place}: step {after:g} follows step {before:g}.")
+        frames, outcomes = read(self._seen, rows), read([roles["action"], roles["reward"]], rows)
+        has_closing_row = bool(np.isnan(outcomes[-1]).all())
+        played = rows[:-1] if has_closing_row else rows
+        following = read(self._seen_next or self._seen, played)
+        if not has_closing_row:
+            frames = np.vstack([frames, following[-1:]])
+        if self._seen_next and not np.allclose(following, frames[1:], equal_nan=True):
+            raise UserError(f"{place}: a next observation is not that of the row that follows.")
 
-        actions, rewards = read([roles["action"], roles["reward"]], rows).T
-        known = read([roles["probability"]], rows)[:, 0] if "probability" in roles else None
-        episode = Episode(name, frames, actions, rewards, known, terminated)
-        return episode, has_closing_row or bool(self._seen_next)
-
-    def _is_terminated(self, place: str, rows: list[layout.Row], has_closing_row: bool) -> bool:
-        """Without either column, every episode ended by its own rules."""
-        flags = {}
-        for role in {"terminated", "truncated"} & self._sheet.roles.keys():
-            texts = [(line, cells[self._sheet.roles[role]]) for line, cells in rows]
-            for line, text in texts:
-                if text.lower() not in _FLAGS:
-                    raise UserError(f"{place}, line {line}: {text!r} is not true or false.")
-            raised = [line for line, text in texts if _FLAGS[text.lower()]]
-            if raised and raised[0] not in dict(rows[-1 - has_closing_row :]):
-                raise UserError(f"{place}, line {raised[0]}: it is {role}, but has later steps.")
-            flags[role] = bool(raised)
-        return flags.get("terminated", True) and not flags.get("truncated", False)
+        flags = {role: read([roles[role]], rows)[:, 0] for role in _ENDINGS if role in roles}
+        known = read([roles["probability"]], played)[:, 0] if "probability" in roles else None
+        return Episode(
+            name=name,
+            frames=frames,
+            actions=outcomes[: len(played), 0],
+            rewards=outcomes[: len(played), 1],
+            probabilities=known,
+            terminated=_is_terminated(place, flags, len(played)),
+            has_last_frame=has_closing_row or bool(self._seen_next),
+        )
 
     def _number(self, place: str, row: layout.Row, column: int) -> float:
-        if (value := numbers.parse(row[1][column], self._mark)) is None:
-            raise UserError(f"{place}, line {row[0]}: {row[1][column]!r} is not a number.")
+        line, text = row[0], row[1][column]
+        if (value := _FLAGS.get(text.lower(), numbers.parse(text, self._mark))) is None:
+            raise UserError(f"{place}, line {line}: {text!r} is not a number, or true or false.")
         return value
+
+
+def _is_terminated(place: str, flags: dict[str, np.ndarray], steps: int) -> bool:
+    """With no column to say otherwise, an episode ended by its own rules."""
+    for role, values in flags.items():
+        if (early := np.flatnonzero(values[: steps - 1] > 0)).size:
+            raise UserError(f"{place}: it is {role} at step {early[0]}, but has later steps.")
+    raised = {role: bool((values > 0).any()) for role, values in flags.items()}
+    return raised.get("terminated", raised.get("done", True) and not raised.get("truncated"))
+
+
+def _natural(name: str) -> list[str | int]:
+    """Sorts 2 before 10."""
+    return [int(x) if i % 2 else x for i, x in enumerate(re.split(r"(\d{1,18})", name))]

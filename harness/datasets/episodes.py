@@ -4,13 +4,15 @@ import dataclasses
 import hashlib
 import re
 import zlib
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from harness import games
 from harness.envs.step import Bounds, Spec
 from harness.errors import UserError
+
+LEAST_PROBABILITY = 1e-15  # Dividing by less would overflow a float32 gradient.
 
 
 class Episode(NamedTuple):
@@ -20,6 +22,7 @@ class Episode(NamedTuple):
     rewards: np.ndarray
     probabilities: np.ndarray | None  # β, of each action under the behaviour policy.
     terminated: bool  # It ended by its own rules, not by a time limit.
+    has_last_frame: bool = True  # If not, its last frame is only a filler.
 
     @property
     def checksum(self) -> int:
@@ -37,11 +40,12 @@ class Outline:
     """What is known of a dataset before its episodes are read."""
 
     source: str
-    spec: Spec  # Without `has_last_frame`, each episode's last frame is only a filler.
+    spec: Spec
     environment: str | None
     num_episodes: int
     num_steps: int
     bounds: Bounds | None = None
+    protocol: dict[str, Any] = dataclasses.field(default_factory=dict)  # The Atari settings.
 
     @property
     def num_rows(self) -> int:
@@ -51,8 +55,8 @@ class Outline:
     def frame_bytes(self) -> int:
         return self.num_rows * int(np.prod(self.spec.frame_shape)) * self.spec.frame_dtype.itemsize
 
-    def fitted_to(self, name: str, spec: Spec) -> Spec:
-        """The spec under which these data train an agent for that environment."""
+    def fitted_to(self, name: str, spec: Spec, protocol: dict[str, Any]) -> "Outline":
+        """With that environment's spec, if the data can be from it."""
         own, advice = self.spec, "Choose their environment with --env, or --env=none."
         if self.environment and _stem(self.environment) != _stem(name):
             raise UserError(f"{self.source} is from {self.environment}, not {name}. {advice}")
@@ -66,7 +70,10 @@ class Outline:
                 f"{self.source}, every episode: there are {_actions(own)}, but {name} has "
                 f"{_actions(spec)}. {advice}"
             )
-        return dataclasses.replace(spec, has_last_frame=own.has_last_frame)
+        for key, value in self.protocol.items():
+            if protocol.get(key, value) != value:
+                raise UserError(f"{self.source} has Atari.{key} = {value}, not {protocol[key]}.")
+        return dataclasses.replace(self, spec=spec)
 
 
 def _stem(name: str) -> str:
@@ -92,7 +99,7 @@ def check(episodes: list[Episode], spec: Spec, source: str) -> None:
 
 
 def _fault(episode: Episode, spec: Spec, first: Episode) -> str | None:
-    _, frames, actions, rewards, probabilities, _ = episode
+    _, frames, actions, rewards, probabilities, *_ = episode
     if not (steps := len(rewards)):
         return "it has no steps"
     if (probabilities is None) != (first.probabilities is None):
@@ -120,8 +127,10 @@ def _fault(episode: Episode, spec: Spec, first: Episode) -> str | None:
         is_action = (actions >= 0) & (actions <= top) & (actions == actions.round())
         rules.append(("the action", actions, is_action, f"a whole number from 0 to {top}"))
     if probabilities is not None:
-        is_probability = (probabilities >= np.finfo(np.float32).tiny) & (probabilities <= 1)
-        rules.append(("the probability", probabilities, is_probability, "above 0 and at most 1"))
+        is_probability = (probabilities >= LEAST_PROBABILITY) & (probabilities <= 1)
+        rules.append(
+            ("the probability", probabilities, is_probability, f"from {LEAST_PROBABILITY:g} to 1")
+        )
     for name, column, is_sound, wanted in rules:
         if not is_sound.all():
             place = np.unravel_index(is_sound.argmin(), is_sound.shape)

@@ -16,9 +16,10 @@ from harness.agent.value_model import ValueModel
 from harness.config import load
 from harness.datasets import collection, episodes, sources
 from harness.datasets.episodes import Episode, Outline
+from harness.envs.names import Family, identify
 from harness.envs.step import Step
 from harness.errors import UserError
-from harness.loop.setup import make_env
+from harness.loop.setup import Env, make_env
 from harness.settings import Experiment
 
 DEFAULT_EPSILON = 0.1
@@ -44,11 +45,12 @@ def from_csv(path: Path, num_actions: int | None) -> Made:
 
 
 def at_random(name: str, amount: Amount) -> Made:
+    if identify(name).family in (Family.NONE, Family.TABULAR):
+        raise UserError(f"--env={name} has no episodes to play.")
     experiment = _limited(load.load(["gin/dqn.gin"], env=name).experiment, amount)
     device.start()
     with contextlib.closing(make_env(experiment, collection.COPIES)) as env:
-        name, behaviour = experiment.environment.name, collection.uniform(env.spec)
-        return _checked(*collection.collect(env, name, behaviour, *amount[:2]), "uniform")
+        return _play(experiment, env, collection.uniform(env.spec), amount, "uniform")
 
 
 def from_run(path: Path, epsilon: float | None, amount: Amount) -> Made:
@@ -84,8 +86,18 @@ def from_run(path: Path, epsilon: float | None, amount: Amount) -> Made:
                 return np.asarray(found), None
             return collection.sample(np.asarray(found), rng)
 
-        played = collection.collect(env, experiment.environment.name, behave, *amount[:2])
-    return _checked(*played, f"{run.record.label} after {run.agent_steps} steps")
+        policy = f"{run.record.label} after {run.agent_steps} steps"
+        return _play(experiment, env, behave, amount, policy)
+
+
+def _play(
+    experiment: Experiment, env: Env, behaviour: collection.Behaviour, amount: Amount, policy: str
+) -> Made:
+    name = experiment.environment.name
+    outline, played = collection.collect(env, name, behaviour, amount.episodes, amount.seed)
+    return _checked(
+        dataclasses.replace(outline, protocol=sources.protocol(experiment)), played, policy
+    )
 
 
 def _limited(experiment: Experiment, amount: Amount) -> Experiment:

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import json
+import os
 import re
 import tempfile
 from collections.abc import Iterator
@@ -22,8 +23,10 @@ from harness.errors import UserError
 
 FORMAT_VERSION = 1
 PROBABILITY = "action_probability"  # In `infos`. As with any info, the first is the reset's.
+OBSERVED = "is_observed"  # False for a last observation that is only a filler.
 
 _DATA, _METADATA = "data", "metadata.json"
+_VERSIONED = re.compile(r"[\w-]+-v\d+")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,7 +35,7 @@ class _Notes:
 
     format_version: int = FORMAT_VERSION
     environment: str | None = None
-    has_last_frame: bool = True
+    protocol: dict[str, Any] = dataclasses.field(default_factory=dict)
     checksums: list[int] = dataclasses.field(default_factory=list)
 
 
@@ -77,12 +80,13 @@ class Reader:
         if getattr(self._seen, "dtype", None) == np.uint8 and spec.frame_dtype != np.uint8:
             is_binary = isinstance(self._seen, spaces.Box) and self._seen.high.max() == 1
             spec = dataclasses.replace(spec, frame_dtype=np.dtype(bool)) if is_binary else spec
-        spec = dataclasses.replace(spec, has_last_frame=self._notes.has_last_frame)
         environment, bounds = (
             self._notes.environment or registered,
             gymnasium_env.bounds(self._done),
         )
-        self.outline = Outline(str(self._file), spec, environment, *counts, bounds)
+        self.outline = Outline(
+            str(self._file), spec, environment, *counts, bounds, self._notes.protocol
+        )
 
     def episodes(self) -> list[Episode]:
         if (needed := 2 * self.outline.frame_bytes) > (free := machine.available_memory()):
@@ -99,6 +103,8 @@ class Reader:
                 raise UserError(f"{place}: damaged or edited, since its checksum has changed.")
         if count < len(checksums):
             raise UserError(f"{self._file}, episode {count}: missing from {_METADATA}'s count.")
+        if (steps := sum(len(episode.rewards) for episode in episodes)) != self.outline.num_steps:
+            raise UserError(f"{self._file} has {steps} steps, which is not {_METADATA}'s count.")
         return episodes
 
     def _episode(self, stored: dict[str, Any], place: str) -> Episode:
@@ -112,21 +118,31 @@ class Reader:
         else:
             assert isinstance(self._done, spaces.Discrete)
             actions = np.ravel(actions) - self._done.start
-        probabilities = (stored["infos"] or {}).get(PROBABILITY)
-        if probabilities is not None:
-            probabilities = np.ravel(probabilities)[len(probabilities) == steps + 1 :]
+        infos = stored["infos"] or {}
+        probabilities = np.ravel(infos[PROBABILITY]) if PROBABILITY in infos else None
+        if probabilities is not None and len(probabilities) == steps + 1:
+            probabilities = probabilities[1:]
         ends = np.flatnonzero(stored["terminations"] | stored["truncations"])
         if len(ends) and ends[0] < steps - 1:
             raise UserError(f"{place}: it ends at step {ends[0]}, but has {steps} steps.")
         terminated = bool(stored["terminations"][-1:].any())
         return Episode(
-            str(stored["id"]), frames, actions, stored["rewards"], probabilities, terminated
+            str(stored["id"]),
+            frames,
+            actions,
+            stored["rewards"],
+            probabilities,
+            terminated,
+            bool(np.all(infos.get(OBSERVED, True))),
         )
 
 
 def check_free(path: Path) -> None:
     if path.exists() and (not path.is_dir() or any(path.iterdir())):
         raise UserError(f"{path} is not empty. Choose another --out.")
+    home = Path(os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets")).expanduser()
+    if path.resolve().is_relative_to(home.resolve()) and not _VERSIONED.fullmatch(path.name):
+        raise UserError(f"Minari lists only names such as mine-v0 in {home}. Choose another --out.")
 
 
 def write(path: Path, outline: Outline, episodes: list[Episode], policy: str) -> None:
@@ -144,7 +160,7 @@ def write(path: Path, outline: Outline, episodes: list[Episode], policy: str) ->
         name = re.sub(r"[^\w-]", "_", path.name)
         storage.update_metadata(
             {
-                "dataset_id": name if re.search(r"-v\d+$", name) else f"{name}-v0",
+                "dataset_id": name if _VERSIONED.fullmatch(name) else f"{name}-v0",
                 "minari_version": minari.__version__,
                 "algorithm_name": policy,
             }
@@ -152,7 +168,7 @@ def write(path: Path, outline: Outline, episodes: list[Episode], policy: str) ->
         # Scaling continuous actions there and back may round them.
         written = Reader(whole).episodes() if outline.bounds else episodes
         checksums = [episode.checksum for episode in written]
-        notes = _Notes(FORMAT_VERSION, outline.environment, outline.spec.has_last_frame, checksums)
+        notes = _Notes(FORMAT_VERSION, outline.environment, outline.protocol, checksums)
         storage.update_metadata({"regrl": dataclasses.asdict(notes)})
         whole.rename(path)
 
@@ -174,13 +190,17 @@ def _buffer(episode: Episode, outline: Outline) -> Any:
     actions = episode.actions.astype(np.int64)
     if outline.bounds:
         actions = stretched(episode.actions, *np.array(outline.bounds, np.float32))
-    is_narrow, known = outline.spec.frame_dtype.itemsize == 1, episode.probabilities
+    is_narrow, infos = outline.spec.frame_dtype.itemsize == 1, {}
+    if episode.probabilities is not None:
+        infos[PROBABILITY] = np.append(1.0, episode.probabilities)
+    if not episode.has_last_frame:
+        infos[OBSERVED] = np.append(True, ~is_last)
     columns: dict[str, Any] = {
         "observations": episode.frames.astype(np.uint8 if is_narrow else np.float32),
         "actions": actions,
         "rewards": episode.rewards.astype(np.float64),
         "terminations": is_last & episode.terminated,
         "truncations": is_last & (not episode.terminated),
-        "infos": None if known is None else {PROBABILITY: np.append(1.0, known)},
+        "infos": infos or None,
     }
     return EpisodeBuffer(**columns)

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -13,8 +14,10 @@ from harness.envs.step import Spec
 from harness.errors import SettingError, UserError
 from harness.loop.setup import make_env
 from harness.settings import Experiment
+from harness.sheets import layout
 
-CSV_SUFFIXES = (".csv", ".tsv", ".txt")
+# For each file that has passed, whether it has probabilities. A suite's agents share their files.
+_checked: dict[tuple[str, Spec], bool] = {}
 
 
 def reader(path: Path, num_actions: int | None) -> csv_steps.Reader | minari_format.Reader:
@@ -22,21 +25,30 @@ def reader(path: Path, num_actions: int | None) -> csv_steps.Reader | minari_for
         raise SettingError(f"There is no dataset {path}.", "Dataset.path")
     if path.is_dir():
         return minari_format.Reader(path)
-    if path.suffix.lower() not in CSV_SUFFIXES:
+    if path.suffix.lower() not in layout.SUFFIXES:
         message = f"Cannot read {path}: name a Minari dataset's folder, or a CSV file of steps."
         raise SettingError(message, "Dataset.path")
     return csv_steps.Reader(path, num_actions)
 
 
+def protocol(experiment: Experiment) -> dict[str, Any]:
+    return dataclasses.asdict(experiment.atari) if experiment.atari else {}
+
+
 def outline(experiment: Experiment) -> Outline:
-    """Quick even for a large dataset. One that is yet to be collected is only guessed at."""
+    """Reads and checks a file once. Data that are yet to be collected are only guessed at."""
     assert experiment.dataset is not None
-    if experiment.dataset.path:
-        return _open(experiment)[0]
-    spec, count = _env_spec(experiment), experiment.dataset.num_episodes
-    assert spec is not None
-    length = min(experiment.runner.max_steps_per_episode or 0, 1000)
-    return Outline("The data", spec, None, count, count * length)
+    if not experiment.dataset.path:
+        spec, count = _env_spec(experiment), experiment.dataset.num_episodes
+        assert spec is not None
+        length = min(experiment.runner.max_steps_per_episode or 0, 1000)
+        return Outline("The data", spec, None, count, count * length)
+    found, source = _open(experiment)
+    if (key := (str(Path(found.source).resolve()), found.spec)) not in _checked:
+        episodes.check(logged := source.episodes(), found.spec, found.source)
+        _checked[key] = logged[0].probabilities is not None
+    _check_probabilities(experiment, found.source, _checked[key])
+    return found
 
 
 def load(experiment: Experiment) -> tuple[Outline, list[Episode]]:
@@ -50,18 +62,24 @@ def load(experiment: Experiment) -> tuple[Outline, list[Episode]]:
             behaviour, seed = collection.uniform(env.spec), experiment.runner.seed
             found, logged = collection.collect(env, name, behaviour, dataset.num_episodes, seed)
     episodes.check(logged, found.spec, found.source)
-
-    if logged[0].probabilities is None and dataset.is_uniform:
+    _check_probabilities(experiment, found.source, logged[0].probabilities is not None)
+    if dataset.is_uniform:
         chance = 1 / found.spec.num_actions
         logged = [e._replace(probabilities=np.full(len(e.rewards), chance)) for e in logged]
-    objective = experiment.objective
-    if logged[0].probabilities is None and objective and objective.kind != "reinforce":
+    return found, logged
+
+
+def _check_probabilities(experiment: Experiment, source: str, are_present: bool) -> None:
+    assert experiment.dataset is not None
+    is_uniform, objective = experiment.dataset.is_uniform, experiment.objective
+    if are_present and is_uniform:
+        raise SettingError(f"{source} has probabilities of its own.", "Dataset.is_uniform")
+    if not (are_present or is_uniform) and objective and objective.kind != "reinforce":
         raise UserError(
-            f"{found.source}, episode {logged[0].name}: it has no behaviour probabilities, which "
+            f"{source}, every episode: there are no behaviour probabilities, which "
             f"{objective.kind} needs. Value agents and reinforce do without. If actions were "
             "chosen uniformly at random, bind Dataset.is_uniform = True."
         )
-    return found, logged
 
 
 def _env_spec(experiment: Experiment) -> Spec | None:
@@ -77,6 +95,8 @@ def _open(experiment: Experiment) -> tuple[Outline, csv_steps.Reader | minari_fo
     assert dataset.path is not None
     path = Path(dataset.path.replace("{env}", name)).expanduser()
     source = reader(path, spec.num_actions if spec else dataset.num_actions)
+    if dataset.num_actions not in (None, stated := source.outline.spec.num_actions):
+        raise SettingError(f"{path} states {stated} actions itself.", "Dataset.num_actions")
     if spec is None:
         return source.outline, source
-    return dataclasses.replace(source.outline, spec=source.outline.fitted_to(name, spec)), source
+    return source.outline.fitted_to(name, spec, protocol(experiment)), source

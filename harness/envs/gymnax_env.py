@@ -19,6 +19,11 @@ class GymnaxState(NamedTuple):
     keys: Array  # One stream per copy.
 
 
+def _strongly_typed(copies: Any) -> Any:
+    """As a restored state is. JAX would compile once more for each mix of the two."""
+    return jax.tree.map(lambda leaf: leaf.astype(leaf.dtype), copies)
+
+
 class GymnaxEnv:
     def __init__(self, name: str, num_envs: int, step_limit: int) -> None:
         import gymnax  # Takes seconds, which an Atari run should not pay.
@@ -45,7 +50,7 @@ class GymnaxEnv:
     def reset(self, keys: Array) -> tuple[GymnaxState, Array]:
         keys, subkeys = jax.vmap(jax.random.split, out_axes=1)(keys)
         frames, copies = jax.vmap(lambda key: self._env.reset(key, self._params))(subkeys)
-        return GymnaxState(copies, keys), frames.astype(self.spec.frame_dtype)
+        return GymnaxState(_strongly_typed(copies), keys), frames.astype(self.spec.frame_dtype)
 
     def step(self, state: GymnaxState, actions: Array) -> tuple[GymnaxState, Step]:
         keys, subkeys = jax.vmap(jax.random.split, out_axes=1)(state.keys)
@@ -54,7 +59,7 @@ class GymnaxEnv:
         frames, copies, rewards, terminated, truncated, info = jax.vmap(
             lambda key, copy, action: self._env.step(key, copy, action, self._params)
         )(subkeys, state.copies, actions)
-        return GymnaxState(copies, keys), Step(
+        return GymnaxState(_strongly_typed(copies), keys), Step(
             frame=frames.astype(self.spec.frame_dtype),
             reward=rewards.astype(np.float32),
             first=terminated | truncated,

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import time
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -12,12 +13,12 @@ from jax import Array
 
 from harness import device, seeds, trees
 from harness.agent import agent, building
+from harness.agent.objective_learner import ObjectiveLearner
 from harness.agent.value_model import ValueModel
 from harness.config.load import Config
 from harness.datasets import episodes as logged_episodes
 from harness.datasets import sources
 from harness.datasets.episodes import Outline
-from harness.envs.names import Family
 from harness.errors import SettingError, UserError
 from harness.footprint import Footprint
 from harness.loop.driver import SLICE_SECONDS
@@ -43,7 +44,8 @@ logger = logging.getLogger(__name__)
 
 
 def footprint(experiment: Experiment) -> Footprint:
-    shapes = building.for_dataset(experiment, sources.outline(experiment)).shapes()
+    _count_for_training(experiment, outline := sources.outline(experiment))
+    shapes = building.for_dataset(experiment, outline).shapes()
     memory, replay = trees.size_in_bytes(shapes), trees.size_in_bytes(shapes.replay)
     return Footprint(memory + replay, disk=2 * (memory - replay))  # Reading takes a second copy.
 
@@ -71,20 +73,20 @@ class _Programs:
             trained.learner.diagnose, params, learner, replay, donate=(), replay=None
         )
         self.log_chances = jax.jit(self._log_chances)
+        self.variance = None
+        if isinstance(trained.learner, ObjectiveLearner):
+            self.variance = jax.jit(trained.learner.gradient_variance)
         self.evaluator = Evaluator(experiment, env) if env else None
 
-    def _log_chances(self, params: Params, replay: ReplayState, key: Array, steps: Array) -> Array:
+    def _log_chances(
+        self, params: Params, replay: ReplayState, rows: Array, key: Array, steps: Array
+    ) -> Array:
         """ln π of the action that follows each row, under the policy that evaluation plays."""
-        model, size = self.agent.actor.model, self._replay.ring_size
+        model = self.agent.actor.model
         assert isinstance(model, ValueModel)
-
-        def of_rows(rows: Array) -> Array:
-            stacks = self._replay.stack(replay, jnp.zeros_like(rows), rows)
-            chances = model.probabilities(params, stacks, key, steps, training=False)
-            return jnp.log(of_action(chances, replay.actions[(rows + 1) % size]))
-
-        rows = jnp.arange(-(-size // ROWS_PER_PASS) * ROWS_PER_PASS).reshape(-1, ROWS_PER_PASS)
-        return jax.lax.map(of_rows, rows).ravel()
+        stacks = self._replay.stack(replay, jnp.zeros_like(rows), rows)
+        chances = model.probabilities(params, stacks, key, steps, training=False)
+        return jnp.log(of_action(chances, replay.actions[rows + 1]))
 
 
 class OfflineTrainee(Trainee):
@@ -97,7 +99,7 @@ class OfflineTrainee(Trainee):
         assert experiment.dataset is not None
         outline, episodes = sources.load(experiment)
         drawn = _count_for_training(experiment, outline)
-        trained = building.for_dataset(experiment, outline)
+        trained = building.for_dataset(experiment, outline, max(len(e.rewards) for e in episodes))
         assert trained.learner is not None
         device.require_memory(0, trees.size_in_bytes(trained.shapes()))
         data = logged.filled(trained.learner.replay, episodes, trained.clip_rewards, drawn)
@@ -108,7 +110,9 @@ class OfflineTrainee(Trainee):
         if experiment.runner.evaluation_steps:
             copies = experiment.environment.num_envs
             env = resources.enter_context(contextlib.closing(make_env(experiment, copies)))
-        sizes = trained.learner.replay, getattr(trained.learner, "chunk_size", None), drawn
+        sizes: tuple[Any, ...] = trained.learner.replay, drawn
+        if isinstance(trained.learner, ObjectiveLearner):
+            sizes += trained.learner.chunk_size, trained.learner.max_length
         key = (config.recipe, experiment.environment.name, sizes)
         self._programs = pack.blueprints.get(key, lambda: _Programs(experiment, trained, data, env))
         self._diagnose, self._spec, self._pace = self._programs.diagnose, outline.spec, 1
@@ -126,16 +130,17 @@ class OfflineTrainee(Trainee):
         )
 
     def _keep_for_estimates(self, episodes: list[logged_episodes.Episode], drawn: int) -> None:
+        """Those that were held out, or else all."""
         assert self._experiment.dataset is not None
-        starts = np.cumsum([0, *(len(episode.frames) for episode in episodes)])[:-1]
+        is_wanted = self._experiment.dataset.estimate_returns and not self._spec.is_continuous
+        first = drawn if drawn < len(episodes) else 0
         self._scored = [
-            (start, np.log(episode.probabilities), episode.rewards)
-            for start, episode in zip(starts.tolist(), episodes, strict=True)
-            if episode.probabilities is not None and not self._spec.is_continuous
-            if self._experiment.dataset.estimate_returns
-        ][drawn % len(episodes) :]
-        if self._experiment.family == Family.NONE and not self._scored:
-            logger.warning("With no environment and no estimates, this run will have no score.")
+            (start + np.arange(len(e.rewards), dtype=np.int32), np.log(e.probabilities), e.rewards)
+            for start, e in zip(logged.first_rows(episodes)[first:], episodes[first:], strict=True)
+            if is_wanted and e.probabilities is not None
+        ]
+        if not self._evaluator and not self._scored:
+            logger.warning("With no evaluation and no estimates, this run will have no score.")
 
     def begin(self) -> None:
         """There are no episodes to open."""
@@ -153,17 +158,24 @@ class OfflineTrainee(Trainee):
         self.progress.tally.steps += steps
         return []
 
-    def _more_columns(self) -> logs.Row:
-        if not self._scored:
-            return {}
+    def _more_columns(self, between_slices: Callable[[], None]) -> logs.Row:
+        found = self._estimates(between_slices) if self._scored else {}
+        if self._programs.variance:
+            variance = self._programs.variance(self.state.params, self._learner, self.state.replay)
+            found = {"gradient_variance": variance, **found}
+        return {name: logs.cell(value) for name, value in found.items()}
+
+    def _estimates(self, between_slices: Callable[[], None]) -> dict[str, float]:
+        rows_by_episode, log_betas, rewards = zip(*self._scored, strict=True)
+        rows, parts = np.concatenate(rows_by_episode), []
         key = seeds.key(self._experiment.runner.seed, Stream.EVALUATION)
         params, replay, steps = self.state.params, self.state.replay, np.int32(self.steps)
-        chances = np.asarray(self._programs.log_chances(params, replay, key, steps))
-        log_ratios = [
-            chances[at : at + len(log_beta)] - log_beta for at, log_beta, _ in self._scored
-        ]
-        found = importance_sampling.estimate(log_ratios, [rewards for *_, rewards in self._scored])
-        return {name: logs.cell(value) for name, value in found.items()}
+        for some in np.pad(rows, (0, -len(rows) % ROWS_PER_PASS)).reshape(-1, ROWS_PER_PASS):
+            between_slices()
+            parts.append(np.asarray(self._programs.log_chances(params, replay, some, key, steps)))
+        log_ratios = np.concatenate(parts)[: len(rows)] - np.concatenate(log_betas)
+        ends = np.cumsum([len(paid) for paid in rewards])
+        return importance_sampling.estimate(np.split(log_ratios, ends[:-1]), list(rewards))
 
     @property
     def _saved_state(self) -> agent.State:

@@ -3,6 +3,7 @@
 import functools
 import logging
 import re
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -28,10 +29,12 @@ class Program:
         replay: ReplayState | None,
     ) -> None:
         self._traced = jax.jit(function, donate_argnums=donate).trace(*shapes)
-        self._replay = replay
+        self._replay, self._lock = replay, threading.Lock()
 
     def __call__(self, *arguments: Any) -> Any:
-        return self._compiled(*arguments)
+        with self._lock:  # Runs that share it must not all compile it at once.
+            compiled = self._compiled
+        return compiled(*arguments)
 
     @functools.cached_property
     def _compiled(self) -> jax.stages.Compiled:

@@ -127,14 +127,14 @@ class Trainee(abc.ABC):
             "target_refreshes": int(learner.refreshes),
             **dict.fromkeys(diagnostics.NAMES),
             **progress.diagnosis,
-            **self._more_columns(),
+            **self._more_columns(between_slices),
         }
         self.progress = Progress(progress.tally, [*progress.rows, row])
         learner = learner._replace(loss_sum=jnp.zeros_like(learner.loss_sum))
         self.state = self.state._replace(learner=learner)
         return episodes
 
-    def _more_columns(self) -> Row:
+    def _more_columns(self, between_slices: Callable[[], None]) -> Row:
         return {}
 
     def _require_finite_loss(self) -> None:

@@ -17,6 +17,10 @@ def ring_size(rows: int) -> int:
     return 2 ** rows.bit_length() if rows < _ROUNDED_BELOW else rows + 1
 
 
+def first_rows(episodes: list[Episode]) -> np.ndarray:
+    return np.cumsum([0, *(len(episode.frames) for episode in episodes[:-1])], dtype=np.int32)
+
+
 def filled(replay: Replay, episodes: list[Episode], clip_rewards: bool, drawn: int) -> ReplayState:
     """Only the first `drawn` episodes are ever sampled."""
     size, spec = replay.ring_size, replay.spec
@@ -29,7 +33,7 @@ def filled(replay: Replay, episodes: list[Episode], clip_rewards: bool, drawn: i
         np.zeros(size, bool),
     )
     lengths = np.array([len(episode.rewards) for episode in episodes], np.int32)
-    starts = np.cumsum(lengths + 1, dtype=np.int32) - lengths - 1
+    starts = first_rows(episodes)
 
     for index, (episode, start) in enumerate(zip(episodes, starts.tolist(), strict=True)):
         end = start + len(episode.frames)
@@ -40,7 +44,7 @@ def filled(replay: Replay, episodes: list[Episode], clip_rewards: bool, drawn: i
         if episode.probabilities is not None:
             probabilities[after] = episode.probabilities
         # A cut-off episode's last step can only be learned from with the frame that it led to.
-        usable_end = end - (not episode.terminated and not spec.has_last_frame)
+        usable_end = end - (not episode.terminated and not episode.has_last_frame)
         first[start + 1 : usable_end], terminal[end - 1] = False, episode.terminated
         priorities[start : usable_end - 1] = index < drawn
 

@@ -14,7 +14,7 @@ _AVERAGING = ("Averaging.enabled", "Averaging.beta")
 def check(regularizer: Regularizer) -> None:
     r = regularizer
     for weight, name in ((r.tau, _ENTROPY), (r.kl_weight, _KL), (r.alpha, _MUNCHAUSEN)):
-        weights.check_order(weight, name[1])
+        weights.check(weight, name[1])
     has_bonus, tau_reaches_zero = not weights.is_off(r.alpha), not all(weights.values(r.tau))
     if r.entropy and isinstance(r.entropy.penalty, Mellowmax) and r.evaluation.kind == "plain":
         raise SettingError(
@@ -52,12 +52,6 @@ def check(regularizer: Regularizer) -> None:
             "With KL, Averaging.beta follows from KL.weight and Entropy.tau. Leave it at None.",
             *_AVERAGING,
             *_KL,
-        )
-    if r.averaging and r.has_entropy and tau_reaches_zero:
-        raise SettingError(
-            "With KL and averaging, the policy is softmax(h / τ), so Entropy.tau cannot reach 0 "
-            "during the run.",
-            *_ENTROPY,
         )
 
 

@@ -33,11 +33,11 @@ class Objective:
 
     @property
     def is_kl(self) -> bool:
-        return self.kind.endswith("_kl")
+        return self.kind in ("backward_kl", "forward_kl")
 
     @property
     def is_weighted(self) -> bool:
-        return self.kind.endswith("_reinforce")
+        return self.kind in ("weighted_reinforce", "per_decision_reinforce")
 
     def estimates(self, q: Array, actions: Array, returns: Array, probabilities: Array) -> Array:
         """Ĝ = guess + 1ₐ (G − guess(a)) / β, for every action."""
@@ -61,6 +61,6 @@ class Objective:
         return jnp.exp(jnp.minimum(log_rho, math.log(self.max_weight)))
 
 
-def baselines(returns: Array, counts: Array) -> Array:
-    """The mean of each row's returns [steps, episodes] that count, and 0 if none does."""
-    return jnp.sum(returns, axis=1, where=counts) / jnp.maximum(counts.sum(axis=1), 1)
+def baselines(returns: Array, totals: Array, counts: Array) -> Array:
+    """The mean return of the other episodes that are running at each step, or 0 if none is."""
+    return jnp.where(counts > 1, (totals - returns) / (counts - 1), 0)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from harness.errors import SettingError
@@ -24,6 +25,16 @@ class Penalty:
             "shift(policy) and no explicit KL.",
             "Entropy.penalty",
         )
+
+    def check(self) -> None:
+        """Bisection would turn a slip of sign into NaNs."""
+        if type(self).policy is Penalty.policy:
+            with jax.ensure_compile_time_eval():
+                slopes = jax.grad(lambda p: self.term(p).sum())(np.linspace(0.05, 0.95, 10))
+            if not (np.diff(slopes) > 0).all():
+                name = type(self).__name__
+                message = f"{name}.term must be strictly convex, as p ln p is, and it is not."
+                raise SettingError(message, "Entropy.penalty")
 
     def policy(self, q: Array) -> Array:
         """∇Ω*(q), the π that maximises ⟨π, q⟩ − Ω(π)."""

@@ -97,7 +97,7 @@ class Evaluation:
 
 @dataclasses.dataclass(frozen=True)
 class Regularizer:
-    """Those that are switched on. Call `at` first if a weight may follow a schedule.
+    """Those that are switched on. Call `at` first for schedules and averaging.
 
     `log_previous` is ln π̄, which only an explicit KL term reads.
     """
@@ -107,6 +107,7 @@ class Regularizer:
     kl: KL | None = None
     averaging: Averaging | None = None
     evaluation: Evaluation = Evaluation()
+    unit: float = 0.0  # The temperature in which averaging keeps h. `at` sets it.
 
     @property
     def tau(self) -> Any:
@@ -136,8 +137,8 @@ class Regularizer:
     @property
     def other_penalty(self) -> Penalty | None:
         """The one that stands in for the entropy, if any."""
-        is_other = self.entropy and not isinstance(self.entropy.penalty, Shannon)
-        return self.entropy.penalty if self.entropy and is_other and self.has_entropy else None
+        penalty = self.entropy.penalty if self.entropy and self.has_entropy else Shannon()
+        return None if type(penalty) in (Shannon, Mellowmax) else penalty
 
     def at(self, time: Array | int) -> "Regularizer":
         def now(part: Any, field: str) -> Any:
@@ -150,6 +151,7 @@ class Regularizer:
             entropy=now(self.entropy, "tau"),
             kl=now(self.kl, "weight"),
             munchausen=now(self.munchausen, "alpha"),
+            unit=max(weights.values(self.tau if self.has_entropy else self.kl_weight)),
         )
 
     def with_tau(self, tau: Any) -> "Regularizer":
@@ -161,7 +163,8 @@ class Regularizer:
 
     def greedy(self, q: Array, log_previous: Array | None = None) -> Choice:
         """The π that maximises ⟨π, q⟩ − Ω(π) − λ KL(π‖π̄)."""
-        penalty = self.other_penalty
+        if penalty := self.other_penalty:
+            penalty.check()
         if not self.has_kl:
             return self._penalized(penalty, q) if penalty else soft_greedy(q, self.tau)
         scores = q + self.kl_weight * log_previous
@@ -174,20 +177,22 @@ class Regularizer:
         return Choice(jnp.exp(log_policy), log_policy, self.tau * log_policy)
 
     def average(self, h: Array, q: Array, k: Array | int) -> Array:
-        """hₖ, from hₖ₋₁ and qₖ."""
+        """hₖ, from hₖ₋₁ and qₖ.
+
+        With KL this is β h + (1 − β) q while the weights are constant. Written with `unit`, it
+        keeps to the policies of explicit KL when they are not.
+        """
         assert self.averaging is not None
-        beta: Any = k / (k + 1) if self.averaging.beta is None else self.averaging.beta
         if self.has_kl and self.has_entropy:
-            beta = self.kl_weight / (self.kl_weight + self.tau)
-        return beta * h + (1 - beta) * q
+            return (self.kl_weight * h + self.unit * q) / (self.kl_weight + self.tau)
+        beta: Any = k / (k + 1) if self.averaging.beta is None else self.averaging.beta
+        return beta * h + (1 - beta) * (q * self.unit / self.kl_weight if self.has_kl else q)
 
     def of_average(self, h: Array, k: Array | int) -> Choice:
         """πₖ₊₁, from hₖ."""
         if not self.has_kl:
             return self.greedy(h)
-        if self.has_entropy:
-            return soft_greedy(h, self.tau)
-        return self.given(soft_greedy((k + 1) * h, self.kl_weight).log_policy)
+        return self.given(soft_greedy(h if self.has_entropy else (k + 1) * h, self.unit).log_policy)
 
     def terms(self, choice: Choice, log_previous: Array | None = None) -> Terms:
         shift = jnp.zeros_like(choice.gap)
@@ -205,12 +210,12 @@ class Regularizer:
         return self.entropy_shift(choice) - self.kl_weight * (choice.log_policy - log_previous)
 
     def entropy_shift(self, choice: Choice) -> Array:
-        if not self.entropy or not self.has_entropy:
+        if not self.has_entropy:
             return jnp.zeros_like(choice.gap)
         if self.other_penalty:
             return self.tau * self.other_penalty.shift(choice.policy)
         shift = _if_positive(self.tau, -choice.gap, 0.0)
-        if isinstance(self.entropy.penalty, Mellowmax):
+        if self.entropy and isinstance(self.entropy.penalty, Mellowmax):
             return shift - self.tau * math.log(choice.gap.shape[-1])
         return shift
 

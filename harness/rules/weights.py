@@ -10,6 +10,7 @@ from msgspec import Meta
 from harness.errors import SettingError
 from harness.ranges import CountOrZero, Fraction, NonNegative
 
+_LEAST = 1e-20  # Values over a smaller temperature could overflow a float32.
 _LENGTH = Meta(min_length=1, max_length=1000)
 
 Weight = NonNegative | Annotated[tuple[tuple[CountOrZero, NonNegative], ...], _LENGTH]
@@ -20,8 +21,10 @@ def at(weight: Any, time: Array | int) -> Any:
     """Before the first point and after the last, a schedule keeps their values."""
     if not is_scheduled(weight):
         return weight
-    times, values = jnp.array(weight, float).T
-    return jnp.interp(time, times, values)
+    if is_off(weight):
+        return 0.0
+    # Rounding must not take a small last value down to 0.
+    return jnp.interp(time, *jnp.array(weight, float).T).clip(min(values(weight)))
 
 
 def is_scheduled(weight: Any) -> bool:
@@ -37,6 +40,8 @@ def is_off(weight: Any) -> bool:
     return isinstance(weight, int | float | tuple) and not any(values(weight))
 
 
-def check_order(weight: Any, name: str) -> None:
+def check(weight: Any, name: str) -> None:
+    if any(0 < value < _LEAST for value in values(weight)):
+        raise SettingError(f"{name} must be 0, or at least {_LEAST:g}.", name)
     if is_scheduled(weight) and any(a >= b for (a, _), (b, _) in itertools.pairwise(weight)):
         raise SettingError(f"The times in {name} must rise from point to point.", name)

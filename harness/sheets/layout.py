@@ -10,7 +10,9 @@ from pathlib import Path
 
 from harness.errors import UserError
 from harness.games import letters
+from harness.storage import files
 
+SUFFIXES = (".csv", ".tsv", ".txt")
 MAX_TITLE_LINES = 50
 
 Row = tuple[int, list[str]]  # A line number, and its cells.
@@ -35,9 +37,13 @@ class Sheet:
     roles: dict[str, int]  # The column of each role that the header has.
     others: dict[str, int]  # The other named columns.
     rows: list[Row]  # Each as wide as the header. None is empty.
+    repeated_headers: list[int]  # Their lines, where files were joined.
+    is_cut_off: bool  # It ends in the middle of a row.
 
 
 def read(path: Path, form: Form) -> Sheet:
+    if path.stat().st_size > files.MAX_INPUT_BYTES:
+        raise UserError(f"{path} is over the limit of 256 MiB for a CSV file.")
     try:
         text = unicodedata.normalize("NFC", path.read_text(encoding="utf-8-sig"))
         delimiter, header_line, header = _find_header(path, text, form)
@@ -67,7 +73,10 @@ def read(path: Path, form: Form) -> Sheet:
             )
         if cells != header:
             rows.append((line, cells + [""] * (len(header) - len(cells))))
-    return Sheet(delimiter, roles, others, rows)
+    repeats = [line for line, cells in body if cells == header]
+    last_line = text.rpartition("\n")[2]
+    is_cut_off = bool(last_line.strip()) and last_line.count(delimiter) < len(header) - 1
+    return Sheet(delimiter, roles, others, rows, repeats, is_cut_off)
 
 
 def _rows(text: str, delimiter: str) -> Iterator[Row]:

@@ -12,6 +12,8 @@ from harness.errors import UserError
 
 Content = TypeVar("Content")
 
+MAX_INPUT_BYTES = 2**28  # Of a text file that is read whole.
+
 
 @contextlib.contextmanager
 def replacing(path: Path, durably: bool = True) -> Iterator[BinaryIO]:
@@ -32,6 +34,10 @@ def replacing(path: Path, durably: bool = True) -> Iterator[BinaryIO]:
             os.fsync(folder)
         finally:
             os.close(folder)
+
+
+def nearest_existing(path: Path) -> Path:
+    return next(one for one in (path, *path.parents) if os.path.lexists(one))
 
 
 def write_text(path: Path, text: str) -> None:

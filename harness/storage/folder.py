@@ -30,15 +30,15 @@ class RunFolder:
         self.record: record.Record | None = None
         self._lock: BinaryIO | None = None
 
-    def lock(self, patience_seconds: float = 0) -> bool:
+    def lock(self) -> bool:
         if not self._lock:
             self.path.mkdir(parents=True, exist_ok=True)
-            self._lock = locks.acquire(self.path / LOCK, patience_seconds)
+            self._lock = locks.acquire(self.path / LOCK)
         return bool(self._lock)
 
     def claim(self, settings: dict[str, str], defaults: dict[str, str]) -> None:
         """Locks the folder, and checks that any run in it is this one."""
-        if not self.lock(patience_seconds=0.5):  # Long enough to outlast a look at the status.
+        if not self.lock():
             raise UserError(f"Another process is writing to {self.path}.")
         self.record = read_matching(self.path, settings, defaults)
 
@@ -64,9 +64,9 @@ def read_matching(
     """The record of the run in the folder, if any. Refuses a folder that holds anything else."""
     names = os.listdir(path) if path.exists() else []
     if record.FILE_NAME not in names:
-        for name in sorted(_OURS.intersection(names)):
+        if foreign := _OURS.intersection(names):
             raise UserError(
-                f"{path} holds {name} but no {record.FILE_NAME}, so a run there could "
+                f"{path} holds {min(foreign)} but no {record.FILE_NAME}, so a run there could "
                 "overwrite something else. Choose another --base_dir."
             )
         return None

@@ -1,35 +1,35 @@
-"""File locks that end with their process, however it dies."""
+"""File locks that end with their process, however it dies.
+
+They are Linux's open file description locks. Like `flock`'s they belong to one open file, so
+threads exclude each other. Unlike `flock`'s, GPFS makes them hold across nodes.
+"""
 
 import fcntl
-import time
+import os
+import struct
 from pathlib import Path
 from typing import BinaryIO
 
-_RETRY_SECONDS = 0.02
+_FLOCK = struct.Struct("hhqqi4x")  # Type, whence, start, length and process.
+_WHOLE_FILE = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0)
 
 
-def acquire(path: Path, patience_seconds: float = 0) -> BinaryIO | None:
+def acquire(path: Path, wait: bool = False) -> BinaryIO | None:
     """An open file that holds the lock until it is closed, or None if another has it."""
-    file, deadline = path.open("ab"), time.monotonic() + patience_seconds
-    while not _try(file, fcntl.LOCK_EX):
-        if time.monotonic() >= deadline:
-            file.close()
-            return None
-        time.sleep(_RETRY_SECONDS)
+    file = path.open("ab")
+    try:
+        fcntl.fcntl(file, fcntl.F_OFD_SETLKW if wait else fcntl.F_OFD_SETLK, _WHOLE_FILE)
+    except (BlockingIOError, PermissionError):
+        file.close()
+        return None
     return file
 
 
 def is_held(path: Path) -> bool:
-    """Needs no right to write. For a moment, it makes `acquire` wait."""
+    """Takes no lock, and needs no right to write."""
     if not path.exists():
         return False
     with path.open("rb") as file:
-        return not _try(file, fcntl.LOCK_SH)
-
-
-def _try(file: BinaryIO, kind: int) -> bool:
-    try:
-        fcntl.flock(file, kind | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
+        return bool(
+            _FLOCK.unpack(fcntl.fcntl(file, fcntl.F_OFD_GETLK, _WHOLE_FILE))[0] != fcntl.F_UNLCK
+        )

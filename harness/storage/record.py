@@ -48,6 +48,9 @@ class Record:
         steps = int(self.settings.get("Runner.training_steps", 1))
         return int(self.settings["Runner.num_iterations"]) * steps
 
+    def has_finished(self, total_steps: int) -> bool:
+        return self.state == "finished" and self.agent_steps >= total_steps
+
     def following(self, earlier: "Record") -> "Record":
         """This record, with a note of what the run used before if that has changed."""
         names = ("device", "cpu_threads", "seeds_per_call", "versions", "git_commit")

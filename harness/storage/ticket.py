@@ -16,6 +16,7 @@ class Ticket:
     environment: str
     seed: int
     total_steps: int
+    fingerprint: str  # Of the settings. The latest launch's stand until the run begins.
 
 
 def read(folder: Path) -> Ticket:

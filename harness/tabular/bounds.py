@@ -14,10 +14,10 @@ from harness.tabular.mdps import MDP
 
 def limit(regularizer: Regularizer) -> Regularizer:
     """The regularizer of the MDP that the scheme solves. KL and averaging leave no trace in it."""
-    r = regularizer
-    if r.evaluation.kind == "plain" or any(map(weights.is_scheduled, (r.tau, r.alpha))):
+    if regularizer.evaluation.kind == "plain":
         return Regularizer()
-    return Regularizer(r.entropy).with_tau((1 - r.alpha) * r.tau)
+    tau, alpha = (weights.values(weight)[-1] for weight in (regularizer.tau, regularizer.alpha))
+    return Regularizer(regularizer.entropy).with_tau((1 - alpha) * tau)
 
 
 class Errors(NamedTuple):
@@ -39,17 +39,14 @@ class Bound:
     @property
     def exists(self) -> bool:
         r = self.regularizer
-        is_full = r.evaluation.kind == "full" or not (
-            r.has_kl or (r.has_entropy and r.evaluation.kind == "plain")
-        )
-        is_clipped = r.munchausen and r.alpha and r.munchausen.clip_min is not None
-        return is_full and not (
-            is_clipped
-            or r.evaluation.steps != 1
-            or r.other_penalty
-            or (r.averaging and not r.has_kl)
-            or any(map(weights.is_scheduled, (r.tau, r.kl_weight, r.alpha)))
-        )
+        if r.evaluation.steps != 1 or any(map(weights.is_scheduled, (r.tau, r.kl_weight, r.alpha))):
+            return False
+        if r.other_penalty or (r.averaging and not r.has_kl):
+            return False
+        if r.munchausen and r.alpha and r.munchausen.clip_min is not None:
+            return False
+        left_out = {"full": False, "entropy": r.has_kl, "plain": r.has_kl or r.has_entropy}
+        return not left_out[r.evaluation.kind]
 
     @property
     def _weights(self) -> tuple[float, float, float]:

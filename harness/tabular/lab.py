@@ -1,5 +1,6 @@
 """A run of the tabular lab in its folder: all its MDPs as one compiled batch."""
 
+import dataclasses
 import logging
 import time
 from pathlib import Path
@@ -34,7 +35,7 @@ History = dict[str, Any]  # Arrays of [iterations, MDPs] for each metric, and th
 
 
 def footprint(experiment: TabularExperiment) -> Footprint:
-    history = 8 * 12 * experiment.total_steps * experiment.lab.num_mdps
+    history = 8 * len(Solver.METRICS) * experiment.total_steps * experiment.lab.num_mdps
     return Footprint(memory=3 * 8 * experiment.num_transitions, disk=3 * history)
 
 
@@ -49,8 +50,9 @@ class Batch:
     def __init__(self, experiment: TabularExperiment) -> None:
         seed, indices = experiment.runner.seed, range(experiment.lab.num_mdps)
         mdps = [experiment.source.make(seed, index) for index in indices]
-        if experiment.lab.backups != "given":
-            mdps = [mdp._replace(noise=None) for mdp in mdps]
+        given = mdps[0].noise if experiment.lab.backups == "given" else None
+        noise = None if given is None else given[: experiment.total_steps]
+        mdps = [mdp._replace(noise=noise) for mdp in mdps]
         self._mdps = jax.tree.map(lambda *leaves: jnp.asarray(np.stack(leaves)), *mdps)
         self._keys = np.stack([seeds.key(seed, seeds.Stream.LEARNER, index) for index in indices])
         self._solver = Solver(experiment.regularizer, experiment.lab.backups, experiment.noise)
@@ -97,6 +99,7 @@ def run(run_folder: RunFolder, config: Config[TabularExperiment], pack: Pack) ->
             state, parts, done = batch.initial_state(), [], 0
 
         with lifecycle.running(run_folder, config, running_on, pack, done), pack.stop.listening():
+            (run_folder.path / folder.SOLUTION).unlink(missing_ok=True)  # That of a shorter run.
             progress = _Progress(run_folder, store, state, parts, done)
             try:
                 progress.iterate(batch, experiment.total_steps, pack)
@@ -106,26 +109,25 @@ def run(run_folder: RunFolder, config: Config[TabularExperiment], pack: Pack) ->
             progress.publish("finished")
 
 
+@dataclasses.dataclass
 class _Progress:
-    def __init__(
-        self, run: RunFolder, store: CheckpointStore, state: State, parts: list[History], done: int
-    ) -> None:
-        self._run, self._store, self._state, self._parts, self._done = (
-            run,
-            store,
-            state,
-            parts,
-            done,
-        )
+    _run: RunFolder
+    _store: CheckpointStore
+    _state: State
+    _parts: list[History]
+    _done: int
 
     def iterate(self, batch: Batch, total: int, pack: Pack) -> None:
         count, recorded_at, saved_at = 1, time.monotonic(), time.monotonic()
         while self._done < total:
             count, start = min(count, total - self._done), time.monotonic()
-            self._state, part = batch.advance(self._state, self._done, count)
+            state, part = batch.advance(self._state, self._done, count)
             if not (is_finite := np.isfinite(part["residual"]).all(axis=1)).all():
                 iteration = self._done + int(is_finite.argmin())
+                if self._parts:
+                    self.publish("running")
                 raise RunDivergedError(f"The values were not finite in iteration {iteration}.")
+            self._state = state
             self._parts.append(part)
             self._done += count
             speed = count / ((now := time.monotonic()) - start)

@@ -3,11 +3,13 @@
 import dataclasses
 import hashlib
 import zipfile
+import zlib
 from pathlib import Path
 
 import numpy as np
 
 from harness.errors import SettingError, suggest
+from harness.games import letters
 from harness.tabular.mdps import MDP, Source
 
 MAX_BYTES = 2**30
@@ -47,7 +49,8 @@ def load(name: str, expected: MDPFile) -> Loaded:
         message = f"{name} has other arrays than when MDPFile.checksum was recorded."
         raise SettingError(message, "MDPFile.checksum")
     initial_q = arrays.get("q0", np.zeros_like(arrays["r"]))
-    mdp = MDP(arrays["P"], arrays["r"], arrays["gamma"].item(), initial_q, arrays.get("noise"))
+    transitions = arrays["P"] / arrays["P"].sum(axis=-1, keepdims=True)
+    mdp = MDP(transitions, arrays["r"], arrays["gamma"].item(), initial_q, arrays.get("noise"))
     return Loaded(mdp, checksum)
 
 
@@ -60,14 +63,14 @@ def _read(path: Path) -> dict[str, np.ndarray]:
             if sum(member.file_size for member in archive.zip.infolist()) > MAX_BYTES:
                 raise ValueError("its arrays are over the limit of 1 GiB.")
             for key in archive.files:
-                if (name := names.get(key.lower())) in arrays:
+                if (name := names.get(letters(key))) in arrays:
                     raise ValueError(f"two of its arrays could be {name}.")
                 if name:
                     arrays[name] = _numbers(name, archive[key])
             for missing in (name for name in _REQUIRED if name not in arrays):
                 hint = suggest(missing, archive.files) or f" It has {', '.join(archive.files)}."
                 raise ValueError(f"it has no array {missing}.{hint}")
-    except (zipfile.BadZipFile, EOFError, MemoryError) as error:
+    except (zipfile.BadZipFile, zlib.error, EOFError, MemoryError) as error:
         raise ValueError(f"it is not a whole archive from numpy.savez ({error}).") from error
     return arrays
 

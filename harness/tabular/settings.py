@@ -50,13 +50,14 @@ class TabularExperiment:
     @property
     def num_transitions(self) -> int:
         states, actions = self.source.shape
-        return self.lab.num_mdps * states * actions * states
+        errors = self.total_steps if self.lab.backups == "given" else 0
+        return self.lab.num_mdps * states * actions * (states + errors)
 
     def __post_init__(self) -> None:
         iterations = self.runner.num_iterations
         if self.num_transitions > MAX_TRANSITIONS:
             raise SettingError(
-                f"The MDPs have {self.num_transitions:,} transition probabilities in all, over "
+                f"The MDPs have {self.num_transitions:,} transitions and errors, over "
                 f"the limit of {MAX_TRANSITIONS:,}.",
                 *("Tabular.num_mdps", "Garnet.num_states", "Garnet.num_actions"),
             )

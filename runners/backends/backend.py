@@ -11,7 +11,7 @@ from runners.devices import Device
 from runners.launch import Launch
 from runners.supervision import Pool
 
-_NODE_LOCAL_LOCKS = {"localflock", "noflock", "nolock", "local_lock=flock", "local_lock=all"}
+_NODE_LOCAL_LOCKS = {"localflock", "noflock", "nolock", "local_lock=posix", "local_lock=all"}
 
 
 class Backend(abc.ABC):
@@ -42,9 +42,9 @@ def require_package(package: str, extra: str) -> None:
 def require_shared_locks(base: Path) -> None:
     """With locks that stop at each node, two nodes would train the same run into one folder."""
     mounts = [m for m in psutil.disk_partitions(all=True) if base.is_relative_to(m.mountpoint)]
-    for mount in sorted(mounts, key=lambda mount: len(mount.mountpoint))[-1:]:
-        for option in _NODE_LOCAL_LOCKS.intersection(mount.opts.split(",")):
-            raise UserError(
-                f"{mount.mountpoint} is mounted with {option}, so its file locks do not reach "
-                "other nodes. Choose a --base_dir on a file system with shared flock."
-            )
+    mount = max(mounts, key=lambda mount: len(mount.mountpoint), default=None)
+    if mount and (options := _NODE_LOCAL_LOCKS.intersection(mount.opts.split(","))):
+        raise UserError(
+            f"{mount.mountpoint} is mounted with {min(options)}, so its file locks do not reach "
+            "other nodes. Choose a --base_dir on a file system with shared locks."
+        )

@@ -59,8 +59,10 @@ class Ray(Backend):
         if with_gpus := [node for node in nodes if node.get("GPU")]:
             cores = min(int(node.get("CPU", 0) // node["GPU"]) for node in with_gpus)
             count = sum(int(node["GPU"]) for node in with_gpus)
-            return {"num_gpus": 1, "num_cpus": cores}, self._jobs or count
-        return {"num_cpus": 1}, self._jobs or sum(int(node.get("CPU", 0)) for node in nodes)
+            wanted = {"num_gpus": 1, "num_cpus": cores}
+        else:
+            wanted, count = {"num_cpus": 1}, sum(int(node.get("CPU", 0)) for node in nodes)
+        return wanted, min(count, self._jobs or count)
 
     def submit(self, function: Any, *arguments: Any, memory: int | None = None) -> Any:
         wanted, _ = self.grant()
@@ -74,8 +76,10 @@ class Ray(Backend):
     def _device(self) -> Device:
         if not self.grant()[1]:
             raise UserError("The Ray cluster has no node with a CPU or GPU to offer.")
+        if not self._ray.wait([probe := self.submit(_probe)], timeout=30)[0]:
+            logger.info("Waiting for a free place on the Ray cluster, to look at its device.")
         try:
-            device: Device = self._ray.get(self.submit(_probe))
+            device: Device = self._ray.get(probe)
         except self._ray.exceptions.RayError as error:
             cause = getattr(error, "cause", error)
             raise UserError(f"A Ray node cannot run regrl: {cause}") from error
@@ -124,7 +128,8 @@ class _Tasks(Pool):
         for task in self._tasks:
             self._ray.cancel(task)  # Which interrupts it, as Ctrl-C would.
         if self._tasks:
-            self._ray.wait(self._tasks, num_returns=len(self._tasks))
+            patience = processes.SECONDS_TO_SAVE
+            self._ray.wait(self._tasks, num_returns=len(self._tasks), timeout=patience)
 
 
 def _with_environment(variables: dict[str, str], function: Any, *arguments: Any) -> Any:

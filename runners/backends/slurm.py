@@ -25,6 +25,11 @@ from runners.supervision import Pool
 DEFAULT_MAX_JOBS = 64
 MAX_REQUEUES = 10_000  # submitit's own limit of 3 would end a long run for good.
 
+_OUR_OPTIONS = {
+    *("partition", "account", "time", "signal", "cpus_per_task", "mem"),
+    *("job_name", "array", "nodes", "ntasks", "output", "error"),
+}
+
 logger = logging.getLogger(__name__)
 
 
@@ -43,32 +48,38 @@ class Settings:
     options: list[str]  # For sbatch, as name=value.
 
     def for_submitit(self) -> dict[str, Any]:
+        others = dict(map(_option, self.options))
+        names_gpus = others.keys() & {"gres", "gpus", "gpus_per_node"}
         return {
             "partition": self.partition,
             "account": self.account,
             "time": self.minutes,
             "signal_delay_s": self.warning_seconds,
-            "gpus_per_node": self.gpus or None,
+            "gpus_per_node": None if names_gpus else self.gpus or None,
             "cpus_per_task": self.cpus,
-            "mem": f"{self.memory_gb}G",
+            "mem": None if others.keys() & {"mem_per_cpu", "mem_per_gpu"} else f"{self.memory_gb}G",
             "stderr_to_stdout": True,
             # From Slurm 22.05 on, srun does not inherit the job's cores.
             "srun_args": [f"--cpus-per-task={self.cpus}"],
-            "additional_parameters": {"requeue": True, **dict(map(_option, self.options))},
+            "additional_parameters": {"requeue": True, **others},
         }
 
 
 def _option(text: str) -> tuple[str, str | bool]:
     name, has_value, value = text.removeprefix("--").partition("=")
-    if not re.fullmatch(r"[a-z][a-z-]*", name):
+    if not re.fullmatch(r"[a-z][a-z_-]*", name):
         raise UserError(f"--slurm_option: {text!r} is not an sbatch option such as qos=high.")
+    if (name := name.replace("-", "_")) in _OUR_OPTIONS:
+        raise UserError(f"--slurm_option: regrl sets {text!r} itself. See the other --slurm flags.")
     return name, value if has_value else True
 
 
 class Slurm(Backend):
     def __init__(self, settings: Settings, jobs: int | None, base: Path) -> None:
         require_package("submitit", "slurm")
-        if missing := [name for name in ("sbatch", "squeue", "srun") if not shutil.which(name)]:
+        if missing := [
+            name for name in ("sbatch", "squeue", "scancel", "srun") if not shutil.which(name)
+        ]:
             raise UserError(f"--backend=slurm needs {missing[0]}. Launch from a login node.")
         if settings.warning_seconds + 60 > 60 * settings.minutes:
             raise UserError("--slurm_minutes leaves no time before --slurm_warning_seconds.")
@@ -108,15 +119,15 @@ class _Jobs(Pool):
 
         self._job, self._size = Job(launch.folder, cpus), size
         self._name = f"regrl-{launch.name}"
+        self._ours = [f"--name={self._name}", f"--user={getpass.getuser()}"]
         self._executor = submitit.SlurmExecutor(launch.folder / "slurm", MAX_REQUEUES)
         self._executor.update_parameters(job_name=self._name, **parameters)
-        self._alive = 0
+        self._alive = size  # Until squeue says otherwise.
+        self._has_submitted = False
 
     def alive(self) -> int:
-        command = ["squeue", "--noheader", "--array", "--format=%i", f"--name={self._name}"]
-        listing = subprocess.run(
-            [*command, f"--user={getpass.getuser()}"], capture_output=True, text=True, check=False
-        )
+        command = ["squeue", "--noheader", "--array", "--format=%i", *self._ours]
+        listing = subprocess.run(command, capture_output=True, text=True, check=False)
         if listing.returncode:  # A busy controller is no reason to submit everything again.
             logger.warning(f"squeue failed: {listing.stderr.strip()}")
             return self._alive
@@ -131,10 +142,18 @@ class _Jobs(Pool):
         try:
             jobs = self._executor.submit_array([self._job] * vacancies)
         except submitit.core.utils.FailedJobError as error:
-            raise UserError(f"Slurm refused the jobs: {error}") from error
-        self._alive += vacancies
+            if not self._has_submitted:
+                raise UserError(f"Slurm refused the jobs: {error}") from error
+            logger.warning(f"Slurm refused more jobs: {error}")
+            time.sleep(60)
+            return 0
+        self._alive, self._has_submitted = self._alive + vacancies, True
         logger.info(f"Submitted {vacancies} of {self._name} as {jobs[0].job_id.split('_')[0]}.")
         return vacancies
+
+    def dismiss(self) -> None:
+        subprocess.run(["scancel", "--state=PENDING", *self._ours], check=False)
+        self._alive = 0
 
     def close(self) -> None:
         if self._alive:

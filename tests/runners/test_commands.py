@@ -116,10 +116,10 @@ def test_each_gpu_worker_sees_its_own_gpu_alone(tmp_path, monkeypatch):
 
 
 def test_workers_that_cannot_start_end_the_launch_with_their_words(tmp_path, monkeypatch):
-    launch = write_launch(tmp_path, plan(tmp_path))
+    launch = write_launch(tmp_path, plan(tmp_path, seeds="0-3"))
     Path("jax.py").write_text("raise ImportError('a broken install')")
     with pytest.raises(RunFailedError, match=r"(?s)Workers keep ending.*a broken install"):
-        supervise(launch, Processes(launch, [H100]), StopRequest())
+        supervise(launch, Processes(launch, [H100] * 2), StopRequest())
 
 
 @pytest.mark.slow

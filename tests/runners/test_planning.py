@@ -74,6 +74,8 @@ def test_a_preset_overrides_shipped_files_but_not_the_users():
         ({"sweeps": ["Agent.gamma=0.5,2"]}, "Agent.gamma = 2"),
         ({"sweeps": ["Agent.gamma=1,1.0"]}, "Agent.gamma=1 is given 2 times"),
         ({"sweeps": ["Agent.gamma=1", "Agent.gamma=0"]}, "Agent.gamma is given 2 times"),
+        ({"sweeps": ["Agent.gamma=1"], "gin_bindings": ["Agent.gamma=0"]}, "given 2 times"),
+        ({"agents": ["reinforce_8"], "gin_bindings": ["Dataset.num_episodes=2"]}, "batch takes 8"),
         ({"sweeps": ["Agent.gamma"]}, "expected one setting and its values"),
         ({"sweeps": ["Agent.gamma=1]\nAdam.eps=[1"]}, "expected one setting"),
         ({"sweeps": ["Runner.seed=1,2"]}, "use --seeds"),

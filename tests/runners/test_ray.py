@@ -3,7 +3,7 @@
 import psutil
 import pytest
 from tiny_runs import command, start
-from tiny_suites import assert_same_suite, flags, training, wait_for
+from tiny_suites import assert_same_suite, command_line, flags, training, wait_for
 
 from runners.backends.ray_cluster import keep_ray_on_this_machine
 
@@ -32,7 +32,7 @@ def test_a_node_is_killed_in_the_middle_of_its_run(tmp_path, monkeypatch):
         wait_for(lambda: len(training(folder)) == 2)
         raylet = psutil.Process(doomed.all_processes["raylet"][0].process.pid)
         everything = [raylet, *raylet.children(recursive=True)]
-        assert any("runners.worker" in process.cmdline() for process in everything)
+        assert any("runners.worker" in command_line(process) for process in everything)
         for process in everything:
             process.kill()
         output, _ = launcher.communicate(timeout=200)

@@ -37,10 +37,24 @@ def test_a_job_saves_on_the_warning_signal_and_goes_on_when_requeued(tmp_path, m
     [task] = psutil.Process(int(job.job_id)).children()
     task.send_signal(signal.SIGUSR2)
     job.result()
-    [run] = launch.totals
+    [run] = launch.runs
     log = (run / "log.txt").read_text()
     assert (log.count("Stopped by"), log.count("Resuming at")) == (1, 1)
     assert survey.look(run).state == "done"
+
+
+def test_a_gpu_type_replaces_our_count_and_our_own_options_are_refused():
+    def parameters(*options):
+        return slurm.Settings(None, None, 60, 120, 1, 8, 32, 80, list(options)).for_submitit()
+
+    chosen = parameters("--gpus-per-node=h100:1", "exclusive")
+    assert chosen["gpus_per_node"] is None
+    assert (
+        chosen["additional_parameters"].items()
+        >= {"gpus_per_node": "h100:1", "exclusive": True}.items()
+    )
+    with pytest.raises(UserError, match="sets 'cpus-per-task=16' itself"):
+        parameters("cpus-per-task=16")
 
 
 def test_locks_that_stop_at_the_node_are_refused(monkeypatch):
@@ -56,7 +70,8 @@ def test_locks_that_stop_at_the_node_are_refused(monkeypatch):
 @own_slurm
 def test_jobs_are_requeued_and_outlive_their_launcher(tmp_path):
     def arguments(folder):
-        return flags(tmp_path / folder, "Troubled.seconds_per_step = 0.25")
+        long = ["Runner.training_steps = 3000", "Troubled.seconds_per_step = 0.01"]
+        return flags(tmp_path / folder, *long, "Checkpoints.period_seconds = 5")
 
     def starts():
         return [log.read_text().count("--- ") for log in tmp_path.glob("slurm/*/*/*/log.txt")]

@@ -8,7 +8,8 @@ import tiny_runs
 from tiny_suites import plan, work, write_launch
 
 from analysis import api as analysis
-from harness import seeds
+from harness import device, kinds, machine, seeds
+from harness.errors import UserError
 from harness.loop import blueprint
 from harness.loop.seed_batch import SeedBatch
 from harness.storage import locks, record
@@ -17,7 +18,7 @@ from runners import attempts, survey
 
 
 def states(launch):
-    return [survey.look(path).state for path in launch.totals]
+    return [survey.look(path).state for path in launch.runs]
 
 
 def test_packed_runs_equal_lone_ones_and_share_their_programs(tmp_path, monkeypatch):
@@ -44,7 +45,7 @@ def test_two_workers_never_take_the_same_run(tmp_path):
     for worker in workers:
         worker.join()
     assert states(launch) == ["done"] * 8
-    assert [(path / "log.txt").read_text().count("--- ") for path in launch.totals] == [1] * 8
+    assert [(path / "log.txt").read_text().count("--- ") for path in launch.runs] == [1] * 8
 
 
 def test_a_crash_is_retried_a_divergence_is_not_and_the_rest_go_on(tmp_path):
@@ -52,14 +53,38 @@ def test_a_crash_is_retried_a_divergence_is_not_and_the_rest_go_on(tmp_path):
     planned = plan(tmp_path, envs=["Troubled-v0"], sweeps=sweeps)
     launch = write_launch(tmp_path, planned, retries=1)
     work(launch, slots=3)
-    crashed, diverged, sound = map(survey.look, launch.totals)
+    crashed, diverged, sound = map(survey.look, launch.runs)
     assert (crashed.state, crashed.crashes) == ("failed", 2)
     assert crashed.error == "RuntimeError: the environment broke"
     assert Path(crashed.log).read_text().count("Traceback") == 2
     assert (diverged.state, diverged.crashes) == ("failed", 1)
     assert "not finite at agent step" in diverged.error
     assert sound.state == "done"
-    assert states(write_launch(tmp_path, planned)) == ["waiting", "waiting", "done"]
+    assert states(write_launch(tmp_path, planned)) == ["waiting", "failed", "done"]
+
+
+@pytest.mark.parametrize("fault", ["broken", "full"])
+def test_runs_are_not_charged_for_a_faulty_device(tmp_path, monkeypatch, fault):
+    launch = write_launch(tmp_path, plan(tmp_path, seeds="0-5"), retries=0)
+    if fault == "broken":
+        monkeypatch.setattr(kinds, "run", lambda *arguments: 1 / 0)
+        monkeypatch.setattr(device, "works", lambda: False)
+    else:
+        monkeypatch.setattr(machine, "available_memory", lambda: 1)
+    work(launch, slots=2)
+    assert states(launch) == ["waiting"] * 6
+
+
+def test_of_two_launches_with_other_settings_only_one_counts(tmp_path):
+    plans = [plan(tmp_path, f"Agent.gamma = {gamma}") for gamma in (0.5, 0.9)]
+    earlier, later = (write_launch(tmp_path, planned) for planned in plans)
+    work(earlier)
+    work(later)
+    [(path, group)] = earlier.runs.items()
+    assert record.read(path).settings["Agent.gamma"] == "0.9"
+    assert "other settings" in survey.look(path, group).error
+    with pytest.raises(UserError, match=r"0\.9 there, 0\.5 now"):
+        write_launch(tmp_path, plans[0])
 
 
 def test_crashes_count_only_while_there_is_no_new_checkpoint(tmp_path):
@@ -72,7 +97,7 @@ def test_crashes_count_only_while_there_is_no_new_checkpoint(tmp_path):
 
 def test_status_and_report_name_the_runs_that_have_not_finished(tmp_path):
     launch = write_launch(tmp_path, plan(tmp_path, seeds="0-3"))
-    done, stale, running, waiting = launch.totals
+    done, stale, running, waiting = launch.runs
     tiny_runs.train(done)
     with pytest.raises(SystemExit):
         tiny_runs.train(stale, seed=1, faults={200: "crash"})

@@ -40,7 +40,14 @@ PartitionName=high Nodes=ALL PriorityTier=2
 CONF
 
 started=()
-trap 'scancel --me; kill "${started[@]}"; wait; rm -rf "$home"' EXIT
+finish() {
+  scancel --me || true
+  while [ -n "$(squeue --noheader)" ]; do sleep 1; done  # A job cannot end without the daemons.
+  kill "${started[@]}"
+  wait
+  rm -rf "$home"
+}
+trap finish EXIT
 munged --foreground --force --key-file="$home/munge.key" --socket="$home/munge.socket" \
   --pid-file="$home/munge.pid" --seed-file="$home/munge.seed" 2>"$home/munge.log" &
 started+=($!)

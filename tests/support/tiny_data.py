@@ -17,14 +17,16 @@ def episode(frames, actions, rewards, probabilities, terminated=True, name="0"):
     return Episode(name, *columns, probabilities and np.array(probabilities), terminated)
 
 
-def outline_of(episodes, num_actions=2, has_last_frame=True):
-    spec = Spec(episodes[0].frames.shape[1:], np.dtype(np.float32), num_actions, has_last_frame)
+def outline_of(episodes, num_actions=2):
+    spec = Spec(episodes[0].frames.shape[1:], np.dtype(np.float32), num_actions)
     return Outline("data", spec, None, len(episodes), sum(len(e.rewards) for e in episodes))
 
 
-def learner_and_data(episodes, *bindings, files=("gin/batch/backward_kl.gin",), **spec):
+def learner_and_data(episodes, *bindings, files=("gin/batch/backward_kl.gin",)):
     experiment = load(files, [*QUICK, *bindings]).experiment
-    agent = building.for_dataset(experiment, outline_of(episodes, **spec))
+    agent = building.for_dataset(
+        experiment, outline_of(episodes), max(len(e.rewards) for e in episodes)
+    )
     return agent, logged.filled(agent.learner.replay, episodes, False, len(episodes))
 
 

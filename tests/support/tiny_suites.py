@@ -83,7 +83,14 @@ def training(folder):
 
 def workers_of(process):
     children = psutil.Process(process.pid).children(recursive=True)
-    return [child for child in children if "runners.worker" in child.cmdline()]
+    return [child for child in children if "runners.worker" in command_line(child)]
+
+
+def command_line(process):
+    try:
+        return process.cmdline()
+    except psutil.Error:  # It has just ended.
+        return []
 
 
 def assert_same_suite(one, other):

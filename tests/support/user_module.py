@@ -145,6 +145,12 @@ class Cubic(Penalty):
 
 
 @gin.configurable
+class Concave(Penalty):
+    def term(self, p):
+        return -p * jnp.log(p)
+
+
+@gin.configurable
 class Norm(Penalty):
     """Given by its closed forms alone."""
 

@@ -20,13 +20,13 @@ b,1,7.0,8.0,,,,
 def read(text, num_actions=None):
     Path("steps.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
     made = making.from_csv(Path("steps.csv"), num_actions)
-    return made.outline.spec, sorted(made.episodes, key=lambda episode: episode.name)
+    return made.outline.spec, made.episodes
 
 
 def test_the_clean_file():
     spec, (a, b) = read(CLEAN)
-    assert (spec.frame_shape, spec.num_actions, spec.has_last_frame) == ((2,), 3, True)
-    expected = ("a", [[0.5, -1.25], [0.75, 2], [1, 3]], [1, 0], [1, -0.5], [0.25, 0.5], True)
+    assert (spec.frame_shape, spec.num_actions) == ((2,), 3)
+    expected = ("a", [[0.5, -1.25], [0.75, 2], [1, 3]], [1, 0], [1, -0.5], [0.25, 0.5], True, True)
     np.testing.assert_equal(tuple(a), expected)
     assert (b.frames.tolist(), b.terminated) == ([[1e-3, 4], [7, 8]], False)
 
@@ -38,6 +38,7 @@ def test_the_clean_file():
         CLEAN.replace(",", ";").replace(".", ","),
         CLEAN.replace(",", "\t"),
         CLEAN.replace(",", ", "),
+        CLEAN.replace(",,,,", ",NA,NA,NA,NA"),
         "Logs of each action, March\n\n" + CLEAN.replace("\nb,0", "\n,,,\n\nb,0") + ",,,,\n",
         CLEAN.replace("episode,step,obs_0,obs_1,action", "Episode ID,T,Obs 0,Obs 1,ACTION"),
         CLEAN.replace("True", "TRUE").replace("False", "0"),
@@ -58,14 +59,42 @@ def test_the_order_of_rows_and_columns_does_not_matter(rows, columns):
 
 
 def test_without_its_last_observation_a_cut_off_episode_says_so():
-    spec, (a, _) = read(CLEAN.replace("b,1,7.0,8.0,,,,\n", ""))
-    assert (spec.has_last_frame, len(a.frames)) == (False, 3)
+    _, (a, b) = read(CLEAN.replace("b,1,7.0,8.0,,,,\n", ""))
+    assert (a.has_last_frame, b.has_last_frame, len(b.frames)) == (True, False, 2)
+
+
+@pytest.mark.parametrize(
+    ("columns", "flags", "terminated"),
+    [
+        ("terminated,truncated", "1,1", True),
+        ("done,timeouts", "1,1", False),
+        ("done,note", "1,x", True),
+        ("truncated,note", "0,x", True),
+        ("terminals,note", "0,x", False),
+    ],
+)
+def test_how_an_episode_ended(columns, flags, terminated):
+    _, [only] = read(f"episode,state,action,reward,state',{columns}\n1,0.1,0,1,0.2,{flags}\n")
+    assert (only.frames.tolist(), only.terminated) == ([[0.1], [0.2]], terminated)
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ("1,5,0,1,6\n1,4,0,1,5\n", "a next observation is not that of the row that follows"),
+        ("1,4,0,1,5\nepisode,obs,action,reward,obs_next\n1,5,0,1,6\n", "a repeated header"),
+        ("1,4,0,1,5\n1,5", "line 3: the file ends in the middle of a row"),
+    ],
+)
+def test_files_that_were_reversed_joined_or_cut_are_refused(rows, message):
+    with pytest.raises(UserError, match=message):
+        read(f"episode,obs,action,reward,obs_next\n{rows}")
 
 
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("0.25,", "0,", "episode a: the probability at step 0 is 0, but must be above 0"),
+        ("0.25,", "0,", "episode a: the probability at step 0 is 0, but must be from"),
         ("1.0,False\nb", "1.5,False\nb", "episode b: the probability at step 0 is 1.5"),
         ("0.25,", ",", "episode a: the probability at step 0 is nan"),
         ("4.0,2", "4.0,3", "episode b: the action at step 0 is 3, but must be a whole .* 0 to 2"),
@@ -76,13 +105,14 @@ def test_without_its_last_observation_a_cut_off_episode_says_so():
         ("7.0", "1e39", "episode b: an observation at step 1 is 1e.39"),
         ("a,1,", "a,0,", "episode a: step 0 follows step 0"),
         ("a,2,", "a,5,", "episode a: step 5 follows step 1"),
-        ("0.25,False", "0.25,True", "episode a, line 2: it is terminated, but has later steps"),
-        ("0.25,False", "0.25,maybe", "line 2: 'maybe' is not true or false"),
+        ("0.25,False", "0.25,True", "episode a: it is terminated at step 0, but has later steps"),
+        ("0.25,False", "0.25,maybe", "line 2: 'maybe' is not a number, or true or false"),
         ("\nb,0,1e-3,4.0,2,0.0,1.0,False", "", "episode b: it has no steps"),
         ("\nb,0", "\n,0", "line 5: the episode is not named"),
         ("reward", "gain", "has no reward column"),
         ("action", "move", "has no header with any action column"),
-        ("obs_0,obs_1", "x,v", "has no observation columns"),
+        ("obs_0,obs_1", "angle,speed", "has no observation columns"),
+        ("obs_1", "state_value", "not clear whether obs_0 and state_value"),
         (CLEAN[CLEAN.index("\n") :], "", "holds no episodes"),
     ],
 )

@@ -27,8 +27,8 @@ def walks():
     return Path("walks-v0")
 
 
-@pytest.fixture(autouse=True)
-def _minari_home(tmp_path, monkeypatch):
+@pytest.fixture
+def minari_home(tmp_path, monkeypatch):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
 
 
@@ -48,11 +48,10 @@ def test_collected_episodes_are_whole_and_short_ones_get_no_extra_weight():
 def test_a_value_agent_samples_exactly_the_logged_transitions(has_last_frame):
     ended = episode([[1], [2], [3]], [0, 1], [1, 2], None)
     cut_off = episode([[4], [5], [6]], [1, 0], [4, 8], None, terminated=False)
+    cut_off = cut_off._replace(has_last_frame=has_last_frame)
     files = ["gin/dqn.gin", "gin/batch/offline_cartpole.gin"]
     bindings = ["Agent.update_horizon = 2", "Agent.gamma = 0.5", "Agent.stack_size = 2"]
-    agent, data = learner_and_data(
-        [ended, cut_off], *bindings, files=files, has_last_frame=has_last_frame
-    )
+    agent, data = learner_and_data([ended, cut_off], *bindings, files=files)
     b = agent.learner.replay.sample(data, jax.random.PRNGKey(0), 200)
     ahead = b.s_t[:, 0, 1] * (b.discount_t > 0)
     rows = np.unique(np.column_stack([b.s_tm1[:, 0], b.a_tm1, b.r_t, b.discount_t, ahead]), axis=0)
@@ -74,7 +73,9 @@ def test_the_talks_experiment_learns_from_its_own_data_and_is_reported():
 
 
 @pytest.mark.parametrize("agent", ["per_decision_reinforce_8", "rainbow"])
-def test_a_run_with_no_simulator_estimates_its_return_and_resumes(walks, agent, monkeypatch):
+def test_a_run_with_no_simulator_estimates_its_return_and_resumes(
+    walks, agent, monkeypatch, minari_home
+):
     bindings = ["Agent.epsilon_eval = 0.5", "Dataset.held_out_share = 0.25"]
     whole = train(walks, *bindings, agent=agent, folder="whole")
     advance = OfflineTrainee._advance
@@ -111,14 +112,16 @@ def test_a_run_with_no_simulator_estimates_its_return_and_resumes(walks, agent, 
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-def test_a_dataset_from_minaris_own_collector_trains():
+def test_a_dataset_from_minaris_own_collector_trains(minari_home):
     collector = minari.DataCollector(gymnasium.make("FrozenLake-v1"))
     for seed in range(5):
         collector.reset(seed=seed)
         while not any(collector.step(collector.action_space.sample())[2:4]):
             pass
     collector.create_dataset("lake-v0")
-    with pytest.raises(UserError, match=r"main_data.hdf5, episode 0: it has no behaviour prob"):
+    with pytest.raises(
+        UserError, match=r"main_data.hdf5, every episode: there are no behaviour prob"
+    ):
         train("lake-v0", env="FrozenLake-v1")
     with pytest.raises(UserError, match="is from FrozenLake-v1, not CartPole-v1"):
         train("lake-v0", env="CartPole-v1")
@@ -128,13 +131,13 @@ def test_a_dataset_from_minaris_own_collector_trains():
     assert train("lake-v0", "Dataset.is_uniform = True", folder="other").exists()
 
 
-def test_the_command_collects_from_a_saved_run_with_its_probabilities():
+def test_the_command_collects_from_a_saved_run_with_its_probabilities(minari_home):
     run = api.load(tiny_runs.train("run", "Agent.acting = 'sample'", agent="m_dqn"))
     arguments = ["--run=run", "--out=mine-v3", "--episodes=3", "--epsilon=0.3"]
     code, output = tiny_runs.command("harness.collect", *arguments)
     assert (code, "3 episodes" in output) == (0, True), output
     dataset = minari.load_dataset("mine-v3")
-    assert dataset.total_episodes == 3
+    assert (dataset.total_episodes, list(minari.list_local_datasets())) == (3, ["mine-v3"])
     for e in dataset:
         chances = 0.7 * run.policy(e.observations[:-1]) + 0.1
         expected = chances[np.arange(len(e)), e.actions]
@@ -148,8 +151,13 @@ def test_pixels_flags_and_continuous_actions_read_back_as_they_were(env):
     made = making.at_random(env, making.Amount(2, 0, 6))
     minari_format.write(Path("data"), *made)
     reader = minari_format.Reader(Path("data"))
-    assert (reader.outline.spec, reader.outline.bounds) == (made.outline.spec, made.outline.bounds)
+    assert reader.outline.fitted_to(env, made.outline.spec, {}).bounds == made.outline.bounds
+    assert reader.outline.spec.frame_dtype == made.outline.spec.frame_dtype
+    if env == "Pong":
+        with pytest.raises(UserError, match=r"has Atari\.frame_skip = 4, not 1"):
+            reader.outline.fitted_to(env, made.outline.spec, {"frame_skip": 1})
     for back, there in zip(reader.episodes(), made.episodes, strict=True):
+        assert back.has_last_frame == there.has_last_frame == (env != "Pong")
         np.testing.assert_array_equal(back.frames, there.frames)
         np.testing.assert_allclose(back.actions, there.actions, atol=1e-6)
 
@@ -186,7 +194,8 @@ def cut_off(folder):
         (edit(lambda f: f.pop("episode_7")), "main_data.hdf5, episode 7: missing or damaged"),
         (edit(lambda f: f["episode_3/rewards"].__setitem__(0, 9)), "episode 3: damaged or edited"),
         (edit_metadata(total_episodes=11), "episode 11: missing"),
-        (edit_metadata(total_episodes=0, regrl={}), "holds no episodes"),
+        (edit_metadata(total_episodes=0, total_steps=0, regrl={}), "holds no episodes"),
+        (edit_metadata(total_steps=3), "not metadata.json's count"),
         (edit_metadata(total_steps=10**15), "GB are free"),
         (edit_metadata(regrl={"format_version": 2}), "from a later regrl"),
     ],

@@ -197,7 +197,7 @@ def test_a_batch_in_chunks_has_the_gradient_of_its_formula(settings):
 def test_the_logged_variance_is_that_of_the_episodes_gradients():
     lab = Enumerated()
     state = lab.learner.init(KEY, lab.params)
-    logged = jax.jit(lab.learner.diagnose)(lab.params, state, lab.data)["gradient_variance"]
+    logged = jax.jit(lab.learner.gradient_variance)(lab.params, state, lab.data)
     gradients = [lab.gradient(i) for i in range(len(EPISODES))]
     assert logged == pytest.approx(np.var(gradients, axis=0, ddof=1).sum(), rel=1e-4)
 

@@ -147,6 +147,10 @@ def test_a_schedule_gives_the_terms_of_its_present_values(time, tau, alpha, pena
     np.testing.assert_allclose(jax.jit(lambda t: scheduled.at(t)(q))(time), expected, atol=1e-6)
 
 
+def test_a_schedule_never_rounds_down_to_zero():
+    assert Regularizer(kl=KL(((0, 1.0), (1000, 1e-8)))).at(1000).kl_weight > 0
+
+
 def test_averaging_without_kl_keeps_a_running_or_a_moving_mean():
     running, moving = (Regularizer(averaging=Averaging(beta)) for beta in (None, 0.75))
     assert running.average(running.average(running.average(9.0, 0.0, 0), 3.0, 1), 6.0, 2) == 3

@@ -77,6 +77,23 @@ def test_a_suite_of_tables_reports_errors_and_the_simplex(tmp_path):
     assert {"errors", "simplex", "diagnostics"} < {f.stem for f in Path("report/figures").iterdir()}
 
 
+def test_plain_evaluation_has_two_fixed_points_here():
+    ends = []
+    for start in (0, 3):
+        moves, rewards = np.eye(2)[[[1, 0], [1, 1]]], [[1, 0.025], [0, 0]]
+        np.savez("mdp.npz", P=moves, r=rewards, gamma=0.99, q_0=[[1, start], [0, 0]])
+        options = {"add": ["entropy", "plain_evaluation"], "env": "mdp.npz", "iterations": 3000}
+        run = solve(f"from{start}", "Entropy.tau = 0.1", **options)
+        assert logs.read_metrics(run)[-1]["residual"] < 1e-12
+        ends.append(np.load(run / "solution.npz")["q"][0, 1])
+    assert ends == pytest.approx([1.036, 2.5], abs=1e-3)
+
+
+def test_a_penalty_that_is_not_convex_is_refused():
+    with pytest.raises(UserError, match=r"Concave\.term must be strictly convex"):
+        solve("run", "import user_module", "Entropy.penalty = @Concave()", add=["entropy"])
+
+
 def test_garnets_and_the_gridworld_are_what_they_say():
     garnet = Garnet().make(seed=0, index=5)
     assert ((garnet.transitions > 0).sum(axis=-1) == 4).all()

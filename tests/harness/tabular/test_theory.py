@@ -84,7 +84,18 @@ def test_with_full_policy_evaluation_munchausen_matches_entropy_only_evaluation(
     close(implicit["policy"], run(mdp, explicit)["policy"])
 
 
-@pytest.mark.parametrize("explicit", [BOTH, ONLY_KL])
+FALLING = ((0, 0.5), (30, 0.05))
+
+
+@pytest.mark.parametrize(
+    "explicit",
+    [
+        BOTH,
+        ONLY_KL,
+        Regularizer(Entropy(((0, 0.0), (9, 0.0))), kl=KL(FALLING)),
+        Regularizer(Entropy(((5, 0.3), (40, 0.0))), kl=KL(FALLING)),
+    ],
+)
 @given(mdps())
 def test_averaging_has_the_iterates_of_explicit_kl(explicit, mdp):
     averaged = run(mdp, Regularizer(explicit.entropy, kl=explicit.kl, averaging=Averaging()))
@@ -191,7 +202,7 @@ def test_repeated_backups_and_the_metrics_match_numpy(steps, mdp):
 @pytest.mark.parametrize(
     "scheme",
     [
-        Regularizer(Entropy(0.5, Mellowmax())),
+        Regularizer(Entropy(((0, 2.0), (9, 0.5)), Mellowmax())),
         Regularizer(Entropy(0.5, Tsallis()), Munchausen(0.5, None)),
         Regularizer(Entropy(0.5, Tsallis()), kl=KL(0.01)),
     ],
