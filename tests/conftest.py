@@ -9,6 +9,12 @@ settings.register_profile("regrl", derandomize=True, deadline=None, max_examples
 settings.load_profile("regrl")
 
 
+def pytest_configure(config):
+    # The quick tests spend their time compiling. XLA's own passes still run, but not LLVM's.
+    if config.option.markexpr == "not slow":
+        os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _started_device(tmp_path_factory):
     """A compilation cache of the session's own, which the commands under test inherit."""

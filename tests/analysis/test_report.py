@@ -19,6 +19,7 @@ from analysis import api
 from analysis.outputs import figures, markup, style
 from harness.errors import UserError
 
+OF_SCORES = [kind for kind in figures.KINDS if kind.draw.__module__ == figures.__name__]
 LABELS = ["a_b & 50%", "<b>", "=1+1", "_x$^{$|*y*", "[α]\\input{x} -- é"]
 
 
@@ -61,9 +62,7 @@ class Page(HTMLParser):
 
 def test_the_files_of_a_report(report):
     drawn = {path.name for path in (report / "figures").iterdir()}
-    assert drawn == {
-        f"{k.draw.__name__}.{suffix}" for k in figures.KINDS for suffix in ("pdf", "png")
-    }
+    assert drawn == {f"{k.draw.__name__}.{suffix}" for k in OF_SCORES for suffix in ("pdf", "png")}
     table = pd.read_csv(report / "aggregates.csv")
     assert list(table) == ["agent", "metric", "value", "low", "high"]
     assert list(table.metric[:4]) == ["mean", "median", "iqm", "optimality_gap"]
@@ -110,7 +109,7 @@ def test_figures_fit_and_each_agent_keeps_its_colour(count, tmp_path):
     looks = style.Looks(agents)
     assert len({looks.colour(agent) for agent in agents}) == count
     with matplotlib.rc_context(style.RC):
-        for kind in figures.KINDS:
+        for kind in OF_SCORES:
             figure = kind.draw(comparison, looks)
             FigureCanvasAgg(figure).draw()
             boxes = [

@@ -27,7 +27,7 @@ from runners import survey
 from runners.processes import Processes
 from runners.supervision import supervise
 
-SLOW = "Troubled.seconds_per_step = 0.008"
+SLOW = "Troubled.seconds_per_step = 0.012"
 
 
 def test_runs_are_placed_on_each_device_and_survive_kills_and_ctrl_c(tmp_path):
@@ -43,14 +43,14 @@ def test_runs_are_placed_on_each_device_and_survive_kills_and_ctrl_c(tmp_path):
 
     folder = tmp_path / "a b é"
     first = launch(folder)
-    wait_for(lambda: training(folder))
+    wait_for(lambda: len(training(folder)) == 2)
     for process in (first, *workers_of(first))[::-1]:
         process.kill()
     first.communicate()
     assert status(folder)["summary"]["counts"]["stale"] >= 1
 
     second = launch(folder)
-    wait_for(lambda: training(folder))
+    wait_for(lambda: len(training(folder)) == 2)
     second.send_signal(signal.SIGINT)
     assert "Stopped by SIGINT" in second.communicate()[0]
     assert second.returncode == 130

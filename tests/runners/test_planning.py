@@ -22,7 +22,14 @@ def prepare(planned, *found, **options):
 
 def test_the_suites_have_their_games():
     sizes = {name: len(suite.environments) for name, suite in grid.SUITES.items()}
-    assert sizes == {"atari60": 60, "atari55": 55, "atari5": 5, "minatar": 5, "classic": 3}
+    assert sizes == {
+        "atari60": 60,
+        "atari55": 55,
+        "atari5": 5,
+        "minatar": 5,
+        "classic": 3,
+        "mujoco": 5,
+    }
     assert set(grid.SUITES["atari5"].environments) < set(grid.SUITES["atari55"].environments)
 
 

@@ -2,9 +2,10 @@ import gymnax
 import jax
 import numpy as np
 import pytest
+from gymnasium import spaces
 
 from harness.envs import names
-from harness.envs.gymnasium_env import GymnasiumEnv
+from harness.envs.gymnasium_env import GymnasiumEnv, spec_of
 from harness.envs.gymnax_env import GymnaxEnv
 from harness.errors import UserError
 
@@ -66,6 +67,9 @@ def test_discrete_observations_become_one_hot():
     assert env.spec.frame_dtype == np.float32
 
 
-def test_continuous_actions_are_refused():
-    with pytest.raises(UserError, match="needs Discrete"):
-        GymnasiumEnv("Pendulum-v1", 1, 100)
+@pytest.mark.parametrize(
+    "actions", [spaces.Box(-np.inf, np.inf), spaces.Box(0, 9, dtype=int), spaces.MultiBinary(2)]
+)
+def test_actions_that_no_agent_can_take_are_refused(actions):
+    with pytest.raises(UserError, match="must be Discrete, or a Box of floats with finite bounds"):
+        spec_of("Mine-v0", spaces.Discrete(2), actions)

@@ -152,7 +152,7 @@ def test_an_infinite_reward_is_not_hidden_by_clipping(tmp_path):
     [
         (["ReplayBuffer.max_capacity = 1e9"], "Pong", r"replay takes 70\d\d\.\d\d GB.* GB free"),
         ([], "CartPole-v1", "--env: .* Add --gin_files=gin/envs/classic.gin"),
-        ([], "Pendulum-v1", "--env: .*Discrete"),
+        ([], "Pendulum-v1", "--env: .*continuous actions"),
     ],
 )
 def test_a_run_that_cannot_work_leaves_no_folder(bindings, env, message, tmp_path):
@@ -161,7 +161,10 @@ def test_a_run_that_cannot_work_leaves_no_folder(bindings, env, message, tmp_pat
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("agent", ["dqn", "m_iqn", "m_c51", "m_qr_dqn"])
+@pytest.mark.parametrize(
+    "agent",
+    ["dqn", *(pytest.param(x, marks=pytest.mark.slow) for x in ("m_iqn", "m_c51", "m_qr_dqn"))],
+)
 def test_each_head_learns_cartpole(agent):
     files = [f"gin/{agent}.gin", "gin/envs/classic.gin"]
     rows = read_metrics(api.train(files, "Runner.num_iterations = 5"))

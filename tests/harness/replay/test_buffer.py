@@ -7,7 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from harness import settings
 from harness.agent.actor import Actor
+from harness.agent.value_model import ValueModel
 from harness.envs.step import Spec, Step
 from harness.networks.torsos import MLPTorso
 from harness.networks.value_network import ValueNetwork
@@ -23,7 +25,8 @@ def parts(copies, ring, stack, horizon, has_last_frame, prioritized=False):
     spec = Spec((3,), np.dtype(np.uint8), 5, has_last_frame)
     replay = Replay(spec, copies, ring, stack, horizon, 0.5, prioritized)
     network = ValueNetwork(MLPTorso(()), 1, ScalarHead(), 5)
-    actor = Actor(spec, copies, stack, network, Regularizer(), lambda steps: 1.0)
+    model = ValueModel(settings.Agent(), network, Regularizer())
+    actor = Actor(spec, copies, stack, model, is_training=True)
     key = jax.random.PRNGKey(0)
     act = functools.partial(jax.jit(actor.act), network.initial_params(key, actor.init(key).stack))
     return replay, jax.jit(replay.add), jax.jit(replay.gather), actor.init(key), act
