@@ -4,8 +4,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import tiny_runs
+
+from harness import api
 from harness.config.experiments import SECTIONS, SWITCHED
 from harness.config.values import to_gin
+from harness.datasets import making
+from harness.storage import logs
 
 ROOT = Path(__file__).parents[1]
 
@@ -33,6 +38,23 @@ def test_the_examples_of_own_code_and_the_api_run(tmp_path):
     script = api_example + "api.train(['mine.gin', 'gin/smoke.gin'])"
     subprocess.run([sys.executable, "-c", script], check=True)
     assert sorted(path.name.split("-")[0] for path in tmp_path.glob("runs/*")) == ["m_dqn", "mine"]
+
+
+def test_the_example_of_an_own_regularizer_trains_deep_and_tabular(tmp_path, monkeypatch):
+    (tmp_path / "my_penalty.py").write_text(*blocks("docs/regularizers.md", "python"))
+    (tmp_path / "power.gin").write_text(*blocks("docs/regularizers.md", "gin"))
+    monkeypatch.syspath_prepend(tmp_path)
+    exact = logs.read_metrics(api.train(["gin/tabular.gin", "power.gin"]))
+    assert exact[-1]["distance"] < 1e-7 < exact[-1]["plain_distance"]
+    files = ["gin/iqn.gin", "gin/envs/classic.gin", "power.gin"]
+    deep = api.load(api.train(files, tiny_runs.TINY, env="Walk-v0"))
+    assert (deep.record.label, deep.metrics[-1]["policy_entropy"] > 0) == ("iqn+power", True)
+
+
+def test_the_example_of_a_csv_file_reads(tmp_path):
+    (tmp_path / "logs.csv").write_text(*blocks("docs/datasets.md", "csv"))
+    made = making.from_csv(tmp_path / "logs.csv", None)
+    assert [episode.terminated for episode in made.episodes] == [True, False]
 
 
 def test_the_report_example_runs(tmp_path):
