@@ -15,11 +15,11 @@ EXPERIMENTS = _files("dqn c51 rainbow qr_dqn iqn m_dqn m_c51 m_qr_dqn m_iqn sac 
 EXPERIMENTS |= _files(
     "backward_kl forward_kl reinforce weighted_reinforce per_decision_reinforce "
     "backward_kl_8 forward_kl_8 reinforce_8 weighted_reinforce_8 per_decision_reinforce_8 "
-    "backward_kl_no_entropy forward_kl_no_entropy",
+    "backward_kl_no_entropy forward_kl_no_entropy objective",
     "batch",
 )
 PRESETS = _files("fast smoke") | _files("classic minatar mujoco garnets", "envs")
-PRESETS |= _files("offline offline_cartpole objective atari", "batch")
+PRESETS |= _files("offline offline_cartpole atari", "batch")
 REGULARIZERS = _files(
     "entropy kl munchausen averaging tsallis plain_evaluation entropy_evaluation", "regularizers"
 )
