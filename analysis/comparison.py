@@ -189,8 +189,8 @@ class Comparison:
     def time_unit(self) -> str:
         if all("distance" in run.logged for run in self.scored):
             return "Iterations"
-        is_batch = all("gradient_variance" in run.logged for run in self.scored)
-        return "Updates" if is_batch and not games.SUITE.keys() & self.all_games else "Frames"
+        is_offline = all(run.is_offline for run in self.scored)
+        return "Steps" if is_offline and not games.SUITE.keys() & self.all_games else "Frames"
 
     @cached_property
     def sweeps(self) -> pd.DataFrame:

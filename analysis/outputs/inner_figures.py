@@ -37,10 +37,11 @@ def errors(comparison: Comparison, looks: Looks) -> Figure | None:
             own.plot(rows.frames, shown.distance, **looks.line(agent))
             own.plot(rows.frames, shown.bound, **looks.line(agent, linestyle=":", linewidth=1))
             plain.plot(rows.frames, shown.plain_distance, **looks.line(agent))
-        own.set_ylabel("Distance to its own optimum (dotted: the bound)")
+        own.set_ylabel("Distance to its own optimum\n(dotted: the bound)")
         plain.set_ylabel("Distance to the unregularized optimum")
         for axes in (own, plain):
-            axes.set(title=wrap(game, 40), yscale="log", xlabel="Iterations")
+            axes.set(title=wrap(game, 40), xlabel="Iterations")
+            style.log_axis(axes)
             style.frames_axis(axes)
     _legend(figure, comparison, looks, means)
     return figure
@@ -117,11 +118,17 @@ def variances(comparison: Comparison, looks: Looks) -> Figure | None:
                 axes.plot(by_run.columns, mean, **looks.line(agent))
                 style.band(axes, by_run.columns, low, high, looks.colour(agent))
         left.set_ylabel("Evaluation return")
-        right.set(ylabel="Gradient variance (geometric mean)", yscale="log")
+        right.set_ylabel("Gradient variance (geometric mean)")
+        style.log_axis(right)
         for axes in (left, right):
             axes.set(title=wrap(game, 40), xlabel=comparison.time_unit)
             style.frames_axis(axes)
-    _legend(figure, comparison, looks, table.dropna(subset="gradient_variance"))
+    _legend(
+        figure,
+        comparison,
+        looks,
+        table.dropna(subset=["gradient_variance", "eval_return"], how="all"),
+    )
     return figure
 
 

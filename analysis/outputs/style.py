@@ -76,5 +76,12 @@ def frames_axis(axes: Axes, ticks: int = 5) -> None:
     axes.set_xlim(left=0)
 
 
+def log_axis(axes: Axes) -> None:
+    """Matplotlib's own labels for one are mathematics, which `RC` turns off."""
+    axes.set_yscale("log")
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.yaxis.set_minor_formatter(ticker.LogFormatter(minor_thresholds=(1, 0.4)))
+
+
 def band(axes: Axes, x: Any, low: Any, high: Any, colour: str) -> None:
     axes.fill_between(x, low, high, color=colour, alpha=0.14, linewidth=0)

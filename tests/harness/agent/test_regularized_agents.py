@@ -216,6 +216,9 @@ def test_deep_agents_agree_with_the_exact_solver(case, is_stochastic):
     deep += ["Runner.num_iterations = 4", "Adam.learning_rate = 5e-4", "Agent.update_horizon = 1"]
     deep += ["ReplayBuffer.prioritized = False", "ReplayBuffer.batch_size = 128"]
     deep += ["CategoricalHead.vmin = -5\nCategoricalHead.vmax = 5"] * (head == "c51")
+    if is_stochastic:  # Both the replay and each batch are then only samples of the MDP.
+        deep += ["Runner.num_iterations = 12", "ReplayBuffer.batch_size = 512"]
+        deep += ["Agent.update_period = 8", "Adam.learning_rate = 3e-4"]
     chosen = [*files(case[0]), "gin/envs/classic.gin"]
     run = api.load(api.train(chosen, [*shared, *deep, *bindings], env="Table-v0"))
     error = np.abs(run.action_values(np.eye(4)) - exact["q"]).max()

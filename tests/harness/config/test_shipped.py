@@ -60,8 +60,7 @@ def test_agents_have_the_published_settings(name):
 @pytest.mark.parametrize("name", PUBLISHED)
 def test_presets_add_onto_every_agent_and_their_saved_form_repeats_them(name, tmp_path):
     for preset in sorted(
-        shipped.PRESETS
-        - {shipped.BY_STEM[name] for name in ("garnets", "mujoco", "atari")}
+        shipped.PRESETS - {shipped.BY_STEM[name] for name in ("garnets", "mujoco", "atari")}
     ):
         config = load([f"gin/{name}.gin", preset, "gin/fast.gin"], seed=7)
         (tmp_path / "config.gin").write_text(config.text)
