@@ -73,3 +73,13 @@ def test_discrete_observations_become_one_hot():
 def test_actions_that_no_agent_can_take_are_refused(actions):
     with pytest.raises(UserError, match="must be Discrete, or a Box of floats with finite bounds"):
         spec_of("Mine-v0", spaces.Discrete(2), actions)
+
+
+def test_a_mujoco_task_is_rebuilt_from_its_seed_and_actions():
+    played, rebuilt = (GymnasiumEnv("Hopper-v5", 2, 1000) for _ in "ab")
+    actions = np.random.default_rng(0).uniform(-1, 1, (200, 2, 3)).astype(np.float32)
+    played.reset(seed=3)
+    ended = [played.step(one).terminal for one in actions[:-1]]
+    assert np.any(ended, axis=0).all()
+    assert rebuilt.restore(played.snapshot()) is None
+    np.testing.assert_array_equal(rebuilt.step(actions[-1]).frame, played.step(actions[-1]).frame)
