@@ -12,7 +12,7 @@ from harness import trees
 from harness.agent.agent import Agent, State
 from harness.envs.gymnax_env import GymnaxEnv, GymnaxState
 from harness.envs.step import Step
-from harness.loop.driver import SLICE_SECONDS, Driver, Trace
+from harness.loop.driver import Driver, Trace, next_pace
 from harness.loop.program import Program
 from harness.loop.seed_batch import Played, SeedBatch, for_many
 
@@ -54,8 +54,7 @@ class CompiledDriver(Driver):
             start = time.monotonic()
             played = jax.block_until_ready(self._play(*run, np.int32(ticks)))
             seconds = time.monotonic() - start
-        fitting = int(ticks * SLICE_SECONDS / (seconds + 1e-6))
-        self._pace = max(1, min(fitting, 2 * self._pace, MAX_TICKS_PER_CALL))
+        self._pace = next_pace(ticks, seconds, most=min(2 * self._pace, MAX_TICKS_PER_CALL))
         state, self._env_state, trace = played
         return state, Trace(*(np.asarray(column)[:ticks] for column in trace))
 

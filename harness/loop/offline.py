@@ -21,7 +21,7 @@ from harness.datasets import sources
 from harness.datasets.episodes import Outline
 from harness.errors import SettingError, UserError
 from harness.footprint import Footprint
-from harness.loop.driver import SLICE_SECONDS
+from harness.loop.driver import next_pace
 from harness.loop.episodes import Episode, EpisodeTally
 from harness.loop.evaluation import Evaluator
 from harness.loop.pack import Pack
@@ -152,8 +152,7 @@ class OfflineTrainee(Trainee):
         params, actor, learner, replay = self.state
         params, learner, replay = self._programs.learn(np.int32(owed), params, learner, replay)
         self.state = agent.State(jax.block_until_ready(params), actor, learner, replay)
-        fitting = int(owed * SLICE_SECONDS / (time.monotonic() - start + 1e-6))
-        self._pace = max(1, min(fitting, 8 * self._pace))
+        self._pace = next_pace(owed, time.monotonic() - start, most=8 * self._pace)
         self._require_finite_loss()
         self.progress.tally.steps += steps
         return []

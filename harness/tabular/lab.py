@@ -15,8 +15,9 @@ from harness import lifecycle, seeds, trees
 from harness.config.load import Config
 from harness.errors import RunDivergedError, RunStoppedError
 from harness.footprint import Footprint
-from harness.loop.driver import SLICE_SECONDS
+from harness.loop.driver import next_pace
 from harness.loop.pack import Pack
+from harness.loop.reporter import RECORD_SECONDS
 from harness.storage import files, folder, logs
 from harness.storage.checkpoints import Checkpoint, CheckpointStore, Manifest
 from harness.storage.folder import RunFolder
@@ -26,7 +27,6 @@ from harness.tabular.solver import Solver, State
 
 MAX_ITERATIONS_PER_CALL = 128
 TRACED_STATES = 4  # The first MDP's policy in this many states is kept for every iteration.
-RECORD_SECONDS = 5
 SAVE_SECONDS = 600
 
 logger = logging.getLogger(__name__)
@@ -131,7 +131,7 @@ class _Progress:
             self._parts.append(part)
             self._done += count
             speed = count / ((now := time.monotonic()) - start)
-            count = max(1, min(int(speed * SLICE_SECONDS), 8 * count, MAX_ITERATIONS_PER_CALL))
+            count = next_pace(count, now - start, most=min(8 * count, MAX_ITERATIONS_PER_CALL))
             pack.stop.raise_if_asked()
             if now - saved_at > SAVE_SECONDS:
                 self.publish("running")
