@@ -88,6 +88,7 @@ class Agent:
 class Network:
     torso: Torso = NatureTorso()  # noqa: RUF009 (it is frozen)
     hidden_units: Count = 512
+    precision: Literal["float32", "bfloat16"] = "float32"  # Of the layers before the last.
 
 
 @dataclasses.dataclass(frozen=True)

@@ -81,7 +81,9 @@ def _model(experiment: settings.Experiment, spec: Spec) -> Model:
             "Environment.name",
         )
     layers = experiment.network
-    network = ValueNetwork(layers.torso, layers.hidden_units, agent.head, spec.num_actions)
+    network = ValueNetwork(
+        layers.torso, layers.hidden_units, agent.head, spec.num_actions, layers.precision
+    )
     if options:
         if (options.target_entropy or 0) >= (most := spec.num_actions * math.log(2)):
             message = f"ActorCritic.target_entropy must be below {most:.3f}, a uniform policy's."

@@ -119,9 +119,11 @@ class ValueModel(Model):
         self, params: Params, target_params: Params, update: Array
     ) -> tuple[Params, Array]:
         refresh = schedule.refresh_follows(self.agent, update)
-        # A branch saves a CPU a pass over the weights, but would make the host wait for a GPU.
+        # A loop of no turns saves a CPU a pass over the weights, but makes the host wait for a GPU.
         if jax.default_backend() == "cpu":
-            return jax.lax.cond(refresh, lambda: params, lambda: target_params), refresh
+            return jax.lax.fori_loop(
+                0, jnp.int32(refresh), lambda *_: params, target_params
+            ), refresh
         return optax.tree.where(refresh, params, target_params), refresh
 
     def diagnose(

@@ -1,5 +1,6 @@
 """Drives gymnax environments, with stepping, acting and learning in one compiled loop."""
 
+import functools
 import time
 from collections.abc import Mapping
 
@@ -32,7 +33,7 @@ class CompiledDriver(Driver):
         self._play = Program(
             self._run_ticks, shapes, self._env_shapes, np.int32(0), donate=(0, 1), replay=replay
         )
-        self._play_many = jax.jit(for_many(self._run_ticks))
+        self._play_many = jax.jit(for_many(functools.partial(self._run_ticks, is_alone=False)))
 
     def begin(self, state: State, seed: int) -> State:
         state, self._env_state = self._begin(state, self._env.keys(seed))
@@ -73,13 +74,16 @@ class CompiledDriver(Driver):
         env_state, frames = self._env.reset(keys)
         return self._observe(state, self._env.spec.opening(frames)), env_state
 
-    def _run_ticks(self, state: State, env_state: GymnaxState, ticks: Array) -> Played:
+    def _run_ticks(
+        self, state: State, env_state: GymnaxState, ticks: Array, is_alone: bool = True
+    ) -> Played:
         shape = (MAX_TICKS_PER_CALL, self._env.num_envs)
         actions = jnp.zeros(shape + self._env.spec.action_shape, self._env.spec.action_dtype)
         trace = Trace(actions, jnp.zeros(shape, jnp.float32), jnp.zeros(shape, bool))
-        return jax.lax.fori_loop(0, ticks, self._tick, (state, env_state, trace))
+        tick = functools.partial(self._tick, is_alone)
+        return jax.lax.fori_loop(0, ticks, tick, (state, env_state, trace))
 
-    def _tick(self, index: Array, carry: Played) -> Played:
+    def _tick(self, is_alone: bool, index: Array, carry: Played) -> Played:
         state, env_state, trace = carry
         env_state, step = self._env.step(env_state, state.actor.actions)
         row = Trace(state.actor.actions, step.reward, step.first)
@@ -89,5 +93,9 @@ class CompiledDriver(Driver):
         params, actor, learner, replay = state
         if learner and replay:
             owed = self._agent.updates_due(actor.steps) - learner.updates
+            if is_alone:
+                # Never true. Unless learning waits for the actions, XLA copies the weights to
+                # act on. Seeds in one call must keep one count, or it would copy their replays.
+                owed = jnp.where(actor.actions.min() < -2, 0, owed)
             params, learner, replay = self._agent.learn(owed, params, learner, replay)
         return State(params, actor, learner, replay), env_state, trace

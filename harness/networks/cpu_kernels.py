@@ -1,9 +1,11 @@
 """Dense and convolution products, spelt the way that XLA's CPU backend runs fastest.
 
-That backend is quick on plain row-major matrix products. It is slow on transposed ones and on
-convolution gradients, and several times slower again on the latter inside a loop. The barriers
-keep it from folding the explicit transposes back into the products.
+That backend is quick on plain row-major matrix products. It is slower on transposed ones and on
+convolutions, and several times slower again on the gradients of those inside a loop. The barriers
+keep it from folding these steps back into the operations that they replace.
 """
+
+import functools
 
 import jax
 import jax.numpy as jnp
@@ -11,8 +13,18 @@ import numpy as np
 from jax import Array, lax
 
 Padding = tuple[tuple[int, int], ...]
+Offsets = tuple[tuple[int, int], ...]
+Size = tuple[int, ...]
 
 _barrier = lax.optimization_barrier
+
+
+def _stored(x: Array) -> Array:
+    """x, written out in full. XLA fuses across a barrier but not across a branch, and a copy that
+    reorders an array is slow when it is fused with the array's computation."""
+    if x.size < 2**15:
+        return x
+    return lax.cond(_barrier(jnp.array(True)), lambda x: x, jnp.zeros_like, x)
 
 
 def _transposed(matrix: Array) -> Array:
@@ -23,63 +35,79 @@ def _transposed(matrix: Array) -> Array:
 def dense(x: Array, kernel: Array) -> Array:
     """x @ kernel.T for a kernel [outputs, inputs]. Only small arrays are transposed."""
     if len(x) < min(kernel.shape):
-        return _barrier(kernel @ _transposed(x)).T
+        return _barrier(kernel @ _transposed(_stored(x))).T
     return x @ _transposed(kernel)
 
 
 def _dense_backward(inputs: tuple[Array, Array], grad: Array) -> tuple[Array, Array]:
     x, kernel = inputs
+    # A long product is better left to do its own transposing.
+    transposed = jnp.transpose if len(x) > 2048 else _transposed
     if grad.size <= x.size:
-        return grad @ kernel, _transposed(grad) @ x
-    return grad @ kernel, _barrier(_transposed(x) @ grad).T
+        return grad @ kernel, transposed(grad) @ x
+    return grad @ kernel, _barrier(transposed(x) @ grad).T
 
 
 dense.defvjp(lambda x, kernel: (dense(x, kernel), (x, kernel)), _dense_backward)
 
 
-def plain_conv(x: Array, kernel: Array, stride: int, padding: Padding) -> Array:
-    return lax.conv_general_dilated(
-        x, kernel, (stride, stride), padding, dimension_numbers=("NHWC", "HWIO", "NHWC")
-    )
+def conv(x: Array, kernel: Array, stride: int, padding: Padding) -> Array:
+    """One matrix product. Over blocks of stride × stride pixels, the convolution has stride 1
+    and a few taps, and whichever of its two sides has fewer channels is shifted once for each."""
+    sides = list(zip(x.shape[1:3], padding, strict=True))
+    size = tuple((n + sum(margins) - len(kernel)) // stride + 1 for n, margins in sides)
+    # Whole blocks of padding are left to the shifts.
+    x = _to_blocks(x, stride, tuple((a % stride, -(a + n) % stride) for n, (a, _) in sides))
+    taps = _to_blocks(jnp.moveaxis(kernel, 3, 0), stride, ((0, -len(kernel) % stride),) * 2)
+    (top, _), (left, _) = padding
+    offsets = tuple((i - top // stride, j - left // stride) for i, j in np.ndindex(taps.shape[1:3]))
+
+    def product(pixels: Array, weights: Array) -> Array:
+        rows = _barrier(pixels.reshape(-1, pixels.shape[-1]))
+        y = dense(rows, _barrier(weights.reshape(-1, pixels.shape[-1])))
+        return _barrier(y).reshape(*pixels.shape[:3], -1)
+
+    if x.shape[-1] <= len(taps):
+        return product(_side_by_side(x, offsets, x.shape[1:3], size), taps)
+    return _summed(product(x, jnp.moveaxis(taps, 0, 2)), offsets, x.shape[1:3], size)
 
 
 def _to_blocks(x: Array, stride: int, padding: Padding) -> Array:
     """Joins each stride × stride square of [n, height, width, channels] into one pixel."""
-    n, height, width, channels = (x := jnp.pad(x, ((0, 0), *padding, (0, 0)))).shape
-    x = x.reshape(n, height // stride, stride, width // stride, stride * channels)
-    return x.swapaxes(2, 3).reshape(n, height // stride, width // stride, -1)
+    if stride == 1:
+        return x
+    n, height, width, _ = (x := jnp.pad(_stored(x), ((0, 0), *padding, (0, 0)))).shape
+    rows = x.reshape(n, height // stride, stride, width // stride, -1)
+    return jnp.concatenate(jnp.unstack(rows, axis=2), axis=-1)
 
 
-def _conv_backward(
-    stride: int, padding: Padding, inputs: tuple[Array, Array], grad: Array
-) -> tuple[Array, Array]:
-    """Over blocks, the convolution has stride 1 and a few taps. Shifting `grad` once for each
-    tap makes both gradients a single matrix product."""
-
-    def blocks(x: Array, kernel: Array) -> tuple[Array, Array]:
-        # Whole blocks of padding are left out: they add nothing to either gradient.
-        leads = [before % stride for before, _ in padding]
-        x_padding = [(n, -(n + size) % stride) for n, size in zip(leads, x.shape[1:3], strict=True)]
-        kernel_padding = ((0, -len(kernel) % stride),) * 2
-        taps = _to_blocks(jnp.moveaxis(kernel, 3, 0), stride, kernel_padding)
-        return _to_blocks(x, stride, tuple(x_padding)), jnp.moveaxis(taps, 0, 2)
-
-    (x, taps), from_blocks = jax.vjp(blocks, *inputs)
-
-    def margins(axis: int, tap: int) -> tuple[int, int, int]:
-        before = tap - padding[axis - 1][0] // stride
-        return before, x.shape[axis] - grad.shape[axis] - before, 0
-
-    shifts = [
-        lax.pad(grad, 0.0, ((0, 0, 0), margins(1, i), margins(2, j), (0, 0, 0)))
-        for i, j in np.ndindex(taps.shape[:2])
+def _window(x: Array, offset: tuple[int, int], size: Size) -> Array:
+    """The pixels from this offset on, with zeros outside the image."""
+    margins = [
+        (-at, at + n - had, 0) for at, n, had in zip(offset, size, x.shape[1:3], strict=True)
     ]
-    pixels, weights = x.reshape(-1, x.shape[-1]), taps.reshape(-1, x.shape[-1])
-    shifted = _barrier(jnp.concatenate(shifts, axis=-1).reshape(len(pixels), -1))
-    grad_x = _barrier(shifted @ _barrier(weights))
-    grad_taps = _barrier(_transposed(pixels) @ shifted).T
-    return from_blocks((grad_x.reshape(x.shape), grad_taps.reshape(taps.shape)))
+    return lax.pad(x, jnp.zeros((), x.dtype), ((0, 0, 0), *margins, (0, 0, 0)))
 
 
-conv = jax.custom_vjp(plain_conv, nondiff_argnums=(2, 3))
-conv.defvjp(lambda x, kernel, *rest: (plain_conv(x, kernel, *rest), (x, kernel)), _conv_backward)
+@functools.partial(jax.custom_vjp, nondiff_argnums=(1, 2, 3))
+def _side_by_side(x: Array, offsets: Offsets, own_size: Size, size: Size) -> Array:
+    return jnp.concatenate([_window(x, offset, size) for offset in offsets], axis=-1)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(1, 2, 3))
+def _summed(x: Array, offsets: Offsets, own_size: Size, size: Size) -> Array:
+    pairs = zip(jnp.split(x, len(offsets), axis=-1), offsets, strict=True)
+    return functools.reduce(jnp.add, (_window(part, offset, size) for part, offset in pairs))
+
+
+def _define_gradient(function: jax.custom_vjp, adjoint: jax.custom_vjp) -> None:
+    """Each of the two is the other's gradient, and faster than the one that JAX would derive."""
+
+    def backward(offsets: Offsets, own_size: Size, size: Size, _: None, grad: Array) -> tuple:
+        return (adjoint(grad, tuple((-i, -j) for i, j in offsets), size, own_size),)
+
+    function.defvjp(lambda *arguments: (function(*arguments), None), backward)
+
+
+_define_gradient(_side_by_side, _summed)
+_define_gradient(_summed, _side_by_side)

@@ -1,4 +1,7 @@
-"""Flax's dense and convolution layers, with faster products on a CPU."""
+"""Flax's dense and convolution layers, with faster products on a CPU.
+
+Weights are float32. Each layer computes in the type of its input.
+"""
 
 import jax
 from flax import linen as nn
@@ -19,6 +22,7 @@ class Dense(nn.Module):
         shape = (x.shape[-1], self.features)
         kernel = self.param("kernel", lambda key: self.kernel_init(key, shape).T)
         bias = self.param("bias", nn.initializers.zeros, (self.features,))
+        kernel, bias = kernel.astype(x.dtype), bias.astype(x.dtype)
         rows = x.reshape(-1, x.shape[-1])
         y = cpu_kernels.dense(rows, kernel) if _on_cpu() else rows @ kernel.T
         return y.reshape(*x.shape[:-1], self.features) + bias
@@ -38,9 +42,13 @@ class Conv(nn.Module):
         window = (self.size, self.size)
         kernel = self.param("kernel", self.kernel_init, (*window, x.shape[-1], self.features))
         bias = self.param("bias", nn.initializers.zeros, (self.features,))
+        kernel, bias = kernel.astype(x.dtype), bias.astype(x.dtype)
         padding = lax.padtype_to_pads(x.shape[1:3], window, (self.stride,) * 2, self.padding)
-        convolve = cpu_kernels.conv if _on_cpu() else cpu_kernels.plain_conv
-        return convolve(x, kernel, self.stride, tuple(padding)) + bias
+        if _on_cpu():
+            return cpu_kernels.conv(x, kernel, self.stride, tuple(padding)) + bias
+        layout = ("NHWC", "HWIO", "NHWC")
+        strides = (self.stride, self.stride)
+        return lax.conv_general_dilated(x, kernel, strides, padding, None, None, layout) + bias
 
 
 def _on_cpu() -> bool:

@@ -18,6 +18,7 @@ class ValueNetwork(nn.Module):
     hidden_units: int
     head: Head
     num_actions: int
+    precision: str = "float32"
 
     @nn.compact
     def __call__(
@@ -33,22 +34,27 @@ class ValueNetwork(nn.Module):
             x = x / 255
         if actions is not None and x.ndim <= 3:
             x, actions = jnp.hstack([x.reshape(batch_size, -1), actions])[..., None], None
-        features = self.torso(x, init).reshape(batch_size, -1)
+        features = self.torso(x.astype(self.precision), init).reshape(batch_size, -1)
         if actions is not None:
             features = jnp.hstack([features, actions])
+        features = features.astype(self.precision)
         hidden = Dense(self.hidden_units, init, name="hidden")
         output = Dense(self.num_actions * self.head.outputs_per_action, init, name="output")
 
+        def outputs_of(inputs: Array) -> Array:
+            # The 8 bits of a bfloat16 could not tell values apart at a temperature of 0.03.
+            return output(nn.relu(hidden(inputs)).astype(jnp.float32))
+
         fraction_sets = [fractions for fractions in draws if fractions is not None]
         if not fraction_sets:
-            outputs = output(nn.relu(hidden(features)))
+            outputs = outputs_of(features)
             return [outputs.reshape(batch_size, self.num_actions, -1)] * len(draws)
 
         embedding = Dense(features.shape[-1], init, name="embedding")
 
         def quantiles(fractions: Array) -> Array:
-            mixed = features[:, None] * nn.relu(embedding(self.head.embed(fractions)))
-            return output(nn.relu(hidden(mixed))).swapaxes(1, 2)
+            embedded = embedding(self.head.embed(fractions).astype(self.precision))
+            return outputs_of(features[:, None] * nn.relu(embedded)).swapaxes(1, 2)
 
         return [quantiles(fractions) for fractions in fraction_sets]
 

@@ -39,6 +39,9 @@ def _either_code_path(request, monkeypatch):
         ((21, 21, 3), 4, 2, "SAME"),
         ((11, 7, 3), 3, 1, "SAME"),
         ((10, 9, 2), 3, 2, "VALID"),
+        ((10, 10, 4), 3, 1, "VALID"),
+        ((9, 11, 1), 3, 2, "SAME"),
+        ((6, 6, 7), 3, 1, "SAME"),
     ],
 )
 def test_conv_equals_flax(shape, size, stride, padding):
@@ -48,7 +51,7 @@ def test_conv_equals_flax(shape, size, stride, padding):
 
 
 @pytest.mark.usefixtures("_either_code_path")
-@pytest.mark.parametrize("shape", [(2, 7), (3, 4, 7), (9, 2)])
+@pytest.mark.parametrize("shape", [(2, 7), (3, 4, 7), (9, 2), (2, 20_000), (2100, 3)])
 def test_dense_equals_flax(shape):
     x = jax.random.normal(KEY, shape)
     assert_same_values_and_gradients(
