@@ -20,7 +20,9 @@ STAND_INS = flags.DEFINE_bool("stand_ins", False, "Add the five games with stand
 SCORES = flags.DEFINE_enum("scores", None, selection.SCORES, "By default, train unless offline.")
 FRAMES = flags.DEFINE_string("frames", None, "Compare at this frame count, such as 10M.")
 LAST = flags.DEFINE_integer("last", 1, "Score a run by the mean of this many iterations.")
-FRAMES_PER_ITERATION = flags.DEFINE_string("frames_per_iteration", "1M", "In CSV files.")
+FRAMES_PER_ITERATION = flags.DEFINE_string(
+    "frames_per_iteration", "1M", "In CSV files and Dopamine's logs."
+)
 RESAMPLES = flags.DEFINE_integer("resamples", 5000, "Of the bootstrap.")
 FIGURES = flags.DEFINE_bool("figures", True, "Draw the figures. --nofigures is much faster.")
 

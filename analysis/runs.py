@@ -12,6 +12,7 @@ import numpy as np
 class Origin(enum.StrEnum):
     FOLDER = "run folders"
     DOPAMINE = "Dopamine"
+    DOPAMINE_LOGS = "Dopamine's logs"
     CSV = "CSV"
 
 

@@ -17,6 +17,7 @@ from harness.errors import UserError
 
 _REFERENCE = re.compile(r"(avg|average)?(random|human)(play|agent|policy|score)?")
 
+_WITH_PHASES = (Origin.FOLDER, Origin.DOPAMINE_LOGS)
 SCORES = {"train": "train_return", "eval": "eval_return", "estimate": "weighted_estimate"}
 
 
@@ -41,7 +42,7 @@ def with_scores(runs: list[Run], kind: str | None, notes: list[Note]) -> tuple[l
     def rescored(run: Run) -> Run:
         return dataclasses.replace(run, scores=run.column(SCORES[kind]))
 
-    return [rescored(run) if run.origin == Origin.FOLDER else run for run in runs], kind
+    return [rescored(run) if run.origin in _WITH_PHASES else run for run in runs], kind
 
 
 def note_data(runs: list[Run], kind: str, notes: list[Note]) -> None:

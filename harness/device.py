@@ -107,6 +107,12 @@ def works() -> bool:
         return False
 
 
+def peak_memory() -> int:
+    """The most bytes that this process has held on its device."""
+    stats = current().memory_stats()
+    return int(stats["peak_bytes_in_use"]) if stats else machine.peak_memory()
+
+
 def require_memory(replay_bytes: int, other_bytes: int) -> None:
     stats = current().memory_stats()
     free = stats["bytes_limit"] - stats["bytes_in_use"] if stats else machine.available_memory()

@@ -5,10 +5,10 @@ from typing import Any
 
 from harness import lifecycle
 from harness.config.load import Config
+from harness.experiment import Experiment
 from harness.footprint import Footprint
 from harness.loop import training
 from harness.loop.pack import Pack
-from harness.settings import Experiment
 from harness.storage.folder import RunFolder
 from harness.tabular import lab
 from harness.tabular.settings import TabularExperiment

@@ -1,6 +1,7 @@
 """What the host has to offer. This module does not import JAX."""
 
 import os
+import resource
 import shutil
 import subprocess
 from pathlib import Path
@@ -21,6 +22,10 @@ def available_memory() -> int:
 
 def total_memory() -> int:
     return min([psutil.virtual_memory().total, *_cgroup_limits()])
+
+
+def peak_memory() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
 
 
 def _cgroup_limits() -> list[int]:

@@ -5,6 +5,7 @@ from typing import Annotated
 from msgspec import Meta
 
 MAX_STEPS = 10**9  # Step and replay counters are int32 on the device.
+MAX_ACTIONS = 10_000
 
 Count = Annotated[int, Meta(ge=1, le=MAX_STEPS)]
 CountOrZero = Annotated[int, Meta(ge=0, le=MAX_STEPS)]

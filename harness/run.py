@@ -14,6 +14,7 @@ ENV = flags.DEFINE_string("env", None, "An Atari game, a MinAtar game or a Gymna
 SEED = flags.DEFINE_integer("seed", None, "The seed of every random stream.")
 LABEL = flags.DEFINE_string("label", None, "The agent's name. By default, the gin files' stems.")
 BASE_DIR = flags.DEFINE_string("base_dir", None, "The run's folder. By default, one under runs/.")
+PROFILE = flags.DEFINE_bool("profile", False, "Write a trace, and say where a step's time goes.")
 
 
 def main(arguments: list[str]) -> None:
@@ -28,6 +29,7 @@ def main(arguments: list[str]) -> None:
         seed=SEED.value,
         label=LABEL.value,
         base_dir=BASE_DIR.value,
+        profile=PROFILE.value,
     )
 
 

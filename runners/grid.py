@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from harness import games
 from harness.config import shipped, statements, values
+from harness.config.dopamine import translation
 from harness.config.statements import Binding, Opened, Statement
 from harness.envs.names import GYMNAX_CONTINUOUS, GYMNAX_STEP_LIMITS
 from harness.errors import UserError, suggest
@@ -98,6 +99,8 @@ def with_preset(
     assert isinstance(opened, Opened)
     read = [statement for file in (*agent, *others) for statement in file]
     if any(isinstance(s, Opened) and (s.path == opened.path or s.is_saved_config) for s in read):
+        return [*agent, *others]
+    if any(map(translation.chooses_agent, read)):  # Dopamine's files run as they are.
         return [*agent, *others]
     own = {s.key for s in read if isinstance(s, Binding) and s.must_be_read}
     kept = [s for s in bindings if not (isinstance(s, Binding) and s.key in own)]

@@ -85,4 +85,6 @@ def _protocol(saved: record.Record) -> str:
         details.append(f"frame skip {skip}")
     if saved.settings.get("Atari.full_action_space") == "True":
         details.append("all 18 actions")
+    if saved.settings.get("Network.precision") == "'bfloat16'":
+        details.append("bfloat16")
     return ", ".join([saved.protocol, *details])

@@ -1,9 +1,10 @@
 """Finding out what each path holds, and reading it."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from analysis.inputs import dopamine, folders, score_files
+from analysis.inputs import dopamine, dopamine_logs, folders, score_files
 from analysis.runs import Note, Run, Topic, mark_short_runs
 from harness.errors import UserError
 from harness.sheets import layout
@@ -16,23 +17,35 @@ def read(paths: Sequence[Path], frames_per_iteration: int, notes: list[Note]) ->
     for path in paths:
         if not path.exists():
             raise UserError(f"There is no file or folder {path}.")
-        found = [path]
+        found = list(folder.walk(path)) if path.is_dir() else [path]
+        logged = dict.fromkeys(filter(None, map(dopamine_logs.folder_of, found)))
+        ours = [item for item in found if item.is_dir()]
         if path.is_dir():
-            found = [x for x in folder.walk(path) if x.is_dir() or dopamine.is_curve_file(x)]
-        if not found:
+            others = [item for item in found if dopamine.is_curve_file(item)]
+        else:
+            others = [] if logged else [path]
+        if not (ours or logged or others):
             raise UserError(
-                f"{path} holds no run folders and none of Dopamine's curves. Name CSV files of "
-                "scores one by one."
+                f"{path} holds no run folders and none of Dopamine's logs or curves. Name CSV "
+                "files of scores one by one."
             )
-        for item in found:
-            if not item.is_dir():
-                imported += _read_file(item, frames_per_iteration, notes)
-                continue
-            try:
+        for item in others:
+            imported += _read_file(item, frames_per_iteration, notes)
+        for item in ours:
+            with _noting_faults(notes):
                 runs.append(folders.read(item))
-            except (UserError, OSError) as error:
-                notes.append(Note(Topic.MISSING, f"unreadable: {str(error).rstrip('.')}"))
+        for item in logged:
+            with _noting_faults(notes):
+                imported.append(dopamine_logs.read(item, frames_per_iteration, notes))
     return runs + mark_short_runs(imported)
+
+
+@contextlib.contextmanager
+def _noting_faults(notes: list[Note]) -> Iterator[None]:
+    try:
+        yield
+    except (UserError, OSError) as error:
+        notes.append(Note(Topic.MISSING, f"unreadable: {str(error).rstrip('.')}"))
 
 
 def _read_file(path: Path, frames_per_iteration: int, notes: list[Note]) -> list[Run]:

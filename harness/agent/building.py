@@ -3,7 +3,6 @@
 import dataclasses
 import math
 
-from harness import settings
 from harness.agent.actor import Actor
 from harness.agent.actor_critic_model import ActorCriticModel
 from harness.agent.agent import Agent
@@ -14,18 +13,19 @@ from harness.agent.value_model import ValueModel
 from harness.datasets.episodes import Outline
 from harness.envs.step import Spec
 from harness.errors import SettingError
+from harness.experiment import Experiment
 from harness.networks.value_network import ValueNetwork
 from harness.replay import logged
 from harness.replay.buffer import Replay
 from harness.rules.regularizers import Entropy, Regularizer
 
 
-def for_training(experiment: settings.Experiment, spec: Spec) -> Agent:
+def for_training(experiment: Experiment, spec: Spec) -> Agent:
     num_envs = experiment.environment.num_envs
     return _learning(experiment, spec, num_envs, experiment.replay.max_capacity // num_envs)
 
 
-def for_dataset(experiment: settings.Experiment, outline: Outline, longest: int = 1) -> Agent:
+def for_dataset(experiment: Experiment, outline: Outline, longest: int = 1) -> Agent:
     """`longest` is the length of the longest episode. No shape of the state depends on it."""
     trained = _learning(experiment, outline.spec, 1, logged.ring_size(outline.num_rows))
     if not (objective := experiment.objective):
@@ -48,7 +48,7 @@ def for_dataset(experiment: settings.Experiment, outline: Outline, longest: int 
     return dataclasses.replace(trained, learner=learner)
 
 
-def _learning(experiment: settings.Experiment, spec: Spec, num_envs: int, ring_size: int) -> Agent:
+def _learning(experiment: Experiment, spec: Spec, num_envs: int, ring_size: int) -> Agent:
     agent, model = experiment.agent, _model(experiment, spec)
     replay = Replay(
         spec=spec,
@@ -66,12 +66,12 @@ def _learning(experiment: settings.Experiment, spec: Spec, num_envs: int, ring_s
     )
 
 
-def for_evaluation(experiment: settings.Experiment, spec: Spec, num_envs: int) -> Agent:
+def for_evaluation(experiment: Experiment, spec: Spec, num_envs: int) -> Agent:
     stack_size, model = experiment.agent.stack_size, _model(experiment, spec)
     return Agent(Actor(spec, num_envs, stack_size, model, is_training=False))
 
 
-def _model(experiment: settings.Experiment, spec: Spec) -> Model:
+def _model(experiment: Experiment, spec: Spec) -> Model:
     agent, regularizer, options = experiment.agent, experiment.regularizer, experiment.actor_critic
     if spec.is_continuous != bool(options):
         has, use = ("continuous", "sac") if spec.is_continuous else ("discrete", "dqn")
@@ -82,7 +82,12 @@ def _model(experiment: settings.Experiment, spec: Spec) -> Model:
         )
     layers = experiment.network
     network = ValueNetwork(
-        layers.torso, layers.hidden_units, agent.head, spec.num_actions, layers.precision
+        layers.torso,
+        layers.hidden_units,
+        agent.head,
+        spec.num_actions,
+        layers.precision,
+        layers.initializer,
     )
     if options:
         if (options.target_entropy or 0) >= (most := spec.num_actions * math.log(2)):

@@ -15,6 +15,8 @@ Int = TypeVar("Int", int, Array)
 
 def training_epsilon(agent: settings.Agent, steps: Array) -> Array:
     """1 until learning starts, then falling linearly to its final value."""
+    if agent.epsilon_decay_period is None:
+        return jnp.float32(agent.epsilon_train)
     elapsed = steps - agent.min_replay_history
     remaining = jnp.clip(1 - elapsed / max(agent.epsilon_decay_period, 1), 0, 1)
     return agent.epsilon_train + (1 - agent.epsilon_train) * remaining

@@ -93,7 +93,8 @@ class Binder:
             return f": no setting uses the macro %{binding.key}"
         if binding.scope:
             return f": {binding.name} is not used in the scope {binding.scope}"
-        if any(key.startswith(f"{binding.name}.") for key in self._read_fields):
+        is_dopamines = binding.key not in self.bindings
+        if is_dopamines or any(key.startswith(f"{binding.name}.") for key in self._read_fields):
             return ": it has no effect with these settings"
         file = "batch/offline" if binding.name == "Dataset" else f"regularizers/{binding.name}"
         if f"{file.lower()}.gin" in shipped.NAMES:

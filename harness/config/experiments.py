@@ -9,11 +9,12 @@ from harness.config.binder import Binder, Section
 from harness.envs.atari import Atari
 from harness.envs.names import EnvironmentId, Family, identify
 from harness.errors import SettingError, UserError
+from harness.experiment import Experiment
 from harness.networks import torsos
-from harness.rules import combinations, heads, penalties
+from harness.rules import combinations, heads, optimizers, penalties
 from harness.rules.objectives import Objective
 from harness.rules.regularizers import KL, Averaging, Entropy, Evaluation, Munchausen, Regularizer
-from harness.settings import ActorCritic, Dataset, Experiment
+from harness.settings import ActorCritic, Dataset
 from harness.tabular import mdp_files
 from harness.tabular.mdps import Garnet, Gridworld, Source
 from harness.tabular.settings import Noise, Tabular, TabularExperiment
@@ -25,7 +26,8 @@ SECTIONS = (
     settings.Environment,
     Atari,
     settings.Agent,
-    settings.Adam,
+    optimizers.Adam,
+    optimizers.RMSProp,
     settings.ReplayBuffer,
     settings.Network,
     settings.PolicyNetwork,
@@ -219,4 +221,5 @@ def _tabular(binder: Binder) -> TabularExperiment:
         source=source,
         noise=binder.build(Noise) if lab.backups == "noisy" else None,
         regularizer=_regularizer(binder),
+        checkpoints=binder.build(settings.Checkpoints, without=["keep_final_replay"]),
     )

@@ -9,6 +9,8 @@ from typing import Any, Generic, TypeVar
 
 from harness.config import experiments, shipped, statements, user_code, values
 from harness.config.binder import Binder
+from harness.config.dopamine import translation
+from harness.config.dopamine.translation import Translation
 from harness.config.experiments import SECTIONS, SWITCHED, AnyExperiment
 from harness.config.statements import Binding, Import, Opened, Statement
 from harness.errors import SettingError, UserError
@@ -31,6 +33,7 @@ class Config(Generic[Kind]):
     settings: dict[str, str]  # Every effective setting, as gin text.
     imports: list[str]
     _binder: Binder
+    _translation: Translation
 
     @property
     def text(self) -> str:
@@ -68,11 +71,11 @@ class Config(Generic[Kind]):
     @property
     def bindings(self) -> list[Binding]:
         """Those that no later one has overridden."""
-        return list(self._binder.bindings.values())
+        return [*self._binder.bindings.values(), *self._translation.read]
 
     def unread(self) -> list[Binding]:
         """The user's bindings of regrl's settings that this run has no use for."""
-        return self._binder.unread(in_user_code=False)
+        return [*self._binder.unread(in_user_code=False), *self._translation.unread]
 
     def unread_by_user_code(self, last_chance: Callable[[], None]) -> list[Binding]:
         """`last_chance` runs more of the user's code."""
@@ -113,6 +116,7 @@ def assemble(by_file: Sequence[Sequence[Statement]], overrides: Sequence[Stateme
     """Leaves it to the caller to refuse bindings that nothing reads."""
     read = [statement for file in (*_agent_first(by_file), overrides) for statement in file]
     _refuse_rival_files(read)
+    read = (translated := translation.translate(read)).statements
 
     imports = [statement for statement in read if isinstance(statement, Import)]
     for statement in imports:
@@ -126,7 +130,7 @@ def assemble(by_file: Sequence[Sequence[Statement]], overrides: Sequence[Stateme
     resolved = {"Runner.label": label, **experiments.resolved(experiment)}
     effective = binder.effective | {key: values.to_gin(value) for key, value in resolved.items()}
     modules = list(dict.fromkeys(statement.module for statement in imports))
-    return Config(experiment, label, effective, modules, binder)
+    return Config(experiment, label, effective, modules, binder, translated)
 
 
 @contextlib.contextmanager
@@ -138,6 +142,11 @@ def _active(binder: Binder) -> Iterator[None]:
         raise binder.with_place(error) from error
 
 
+def _chooses_agent(statement: Statement) -> bool:
+    is_ours = isinstance(statement, Binding) and statement.key in experiments.AGENT_CHOICES
+    return is_ours or translation.chooses_agent(statement)
+
+
 def _agent_first(by_file: Sequence[Sequence[Statement]]) -> list[Sequence[Statement]]:
     """Shipped regularizers and schemes add onto the agent's file, even if they come before it."""
 
@@ -147,7 +156,7 @@ def _agent_first(by_file: Sequence[Sequence[Statement]]) -> list[Sequence[Statem
         )
 
     for place, file in enumerate(by_file):
-        if any(isinstance(s, Binding) and s.key in experiments.AGENT_CHOICES for s in file):
+        if any(map(_chooses_agent, file)):
             return [*sorted(by_file[: place + 1], key=is_addition), *by_file[place + 1 :]]
     return list(by_file)
 
@@ -180,7 +189,7 @@ def _default_label(by_file: Sequence[Sequence[Statement]]) -> str:
         bound = {s.key: s.value for s in rest if isinstance(s, Binding)}
         if opened.is_saved_config and "Runner.label" in bound:
             agents.append(str(bound["Runner.label"]))
-        elif bound.keys() & experiments.AGENT_CHOICES:
+        elif any(map(_chooses_agent, rest)):
             agents.append(opened.path.stem)
         elif bound.keys() & experiments.ADDED_CHOICES or opened.path in shipped.SCHEMES:
             regularizers.append(opened.path.stem)

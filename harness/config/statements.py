@@ -40,6 +40,7 @@ class Binding:
     value: Any
     place: str
     must_be_read: bool = True
+    file: Path | None = None
 
     @property
     def key(self) -> str:
@@ -134,7 +135,7 @@ def _read_text(
                     )
                 out.append(Import(statement.module, place))
             case config_parser.BindingStatement(scope, name, field, value):
-                out.append(Binding(scope, name, field, value, place, must_be_read))
+                out.append(Binding(scope, name, field, value, place, must_be_read, *files[-1:]))
 
 
 class _KeepSymbols(config_parser.ParserDelegate):

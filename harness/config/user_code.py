@@ -5,7 +5,6 @@ to one configuration, so they reach no other run in the process.
 """
 
 import contextlib
-import importlib
 import inspect
 import itertools
 from typing import Any
@@ -13,6 +12,7 @@ from typing import Any
 import gin
 from gin import config as gin_config
 
+from harness import extras
 from harness.config.statements import Binding, Import, Reference, binding_key
 from harness.errors import UserError, suggest
 
@@ -21,7 +21,7 @@ _scope_numbers = itertools.count()
 
 def import_module(statement: Import) -> None:
     try:
-        importlib.import_module(statement.module)
+        extras.users_module(statement.module)
     except ImportError as error:
         raise UserError(f"{statement.place}: cannot import {statement.module}: {error}.") from error
 

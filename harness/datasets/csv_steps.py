@@ -11,9 +11,8 @@ import numpy as np
 from harness.datasets.episodes import Episode, Outline
 from harness.envs.step import Spec
 from harness.errors import UserError
+from harness.ranges import MAX_ACTIONS
 from harness.sheets import layout, numbers
-
-MAX_ACTIONS = 10_000
 
 _FORM = layout.Form(
     synonyms={

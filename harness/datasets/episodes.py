@@ -4,11 +4,12 @@ import dataclasses
 import hashlib
 import re
 import zlib
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from harness import games
+from harness import games, machine
 from harness.envs.step import Bounds, Spec
 from harness.errors import UserError
 
@@ -67,8 +68,8 @@ class Outline:
             )
         if own.is_continuous != spec.is_continuous or own.num_actions != spec.num_actions:
             raise UserError(
-                f"{self.source}, every episode: there are {_actions(own)}, but {name} has "
-                f"{_actions(spec)}. {advice}"
+                f"{self.source}, every episode: there are {own.actions_text}, but {name} has "
+                f"{spec.actions_text}. {advice}"
             )
         for key, value in self.protocol.items():
             if protocol.get(key, value) != value:
@@ -80,8 +81,11 @@ def _stem(name: str) -> str:
     return games.atari_key(re.sub(r"^.*:|-v\d+$", "", name)).removesuffix("noframeskip")
 
 
-def _actions(spec: Spec) -> str:
-    return f"{spec.num_actions} {'continuous' if spec.is_continuous else 'discrete'} actions"
+def require_room(file: Path, size: int) -> None:
+    if (needed := 2 * size) > (free := machine.available_memory()):
+        raise UserError(
+            f"Reading {file} takes {needed / 1e9:.1f} GB, but only {free / 1e9:.1f} GB are free."
+        )
 
 
 def checksum(episodes: list[Episode]) -> str:

@@ -19,8 +19,8 @@ from harness.datasets.episodes import Episode, Outline
 from harness.envs.names import Family, identify
 from harness.envs.step import Step
 from harness.errors import UserError
+from harness.experiment import Experiment
 from harness.loop.setup import Env, make_env
-from harness.settings import Experiment
 
 DEFAULT_EPSILON = 0.1
 

@@ -5,7 +5,6 @@ import dataclasses
 import json
 import os
 import re
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -15,11 +14,11 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector.utils import batch_space, iterate
 
-from harness import machine
-from harness.datasets.episodes import Episode, Outline
+from harness.datasets.episodes import Episode, Outline, require_room
 from harness.envs import gymnasium_env
 from harness.envs.step import stretched
 from harness.errors import UserError
+from harness.storage import files
 
 FORMAT_VERSION = 1
 PROBABILITY = "action_probability"  # In `infos`. As with any info, the first is the reset's.
@@ -89,11 +88,7 @@ class Reader:
         )
 
     def episodes(self) -> list[Episode]:
-        if (needed := 2 * self.outline.frame_bytes) > (free := machine.available_memory()):
-            raise UserError(
-                f"Reading {self._file} takes {needed / 1e9:.1f} GB, "
-                f"but only {free / 1e9:.1f} GB are free."
-            )
+        require_room(self._file, self.outline.frame_bytes)
         count, checksums = self.outline.num_episodes, self._notes.checksums
         stored, episodes = iter(self._storage.get_episodes(range(count))), []
         for index in range(count):
@@ -112,12 +107,7 @@ class Reader:
         if not isinstance(self._seen, spaces.Box):
             singly = iterate(batch_space(self._seen, steps + 1), frames)
             frames = np.array([spaces.flatten(self._seen, frame) for frame in singly])
-        if self.outline.bounds:
-            low, high = np.array(self.outline.bounds)
-            actions = 2 * (actions.reshape(len(actions), -1) - low) / (high - low) - 1
-        else:
-            assert isinstance(self._done, spaces.Discrete)
-            actions = np.ravel(actions) - self._done.start
+        actions = gymnasium_env.our_actions(self._done, actions)
         infos = stored["infos"] or {}
         probabilities = np.ravel(infos[PROBABILITY]) if PROBABILITY in infos else None
         if probabilities is not None and len(probabilities) == steps + 1:
@@ -138,8 +128,7 @@ class Reader:
 
 
 def check_free(path: Path) -> None:
-    if path.exists() and (not path.is_dir() or any(path.iterdir())):
-        raise UserError(f"{path} is not empty. Choose another --out.")
+    files.require_empty(path)
     home = Path(os.environ.get("MINARI_DATASETS_PATH", "~/.minari/datasets")).expanduser()
     if path.resolve().is_relative_to(home.resolve()) and not _VERSIONED.fullmatch(path.name):
         raise UserError(f"Minari lists only names such as mine-v0 in {home}. Choose another --out.")
@@ -150,10 +139,8 @@ def write(path: Path, outline: Outline, episodes: list[Episode], policy: str) ->
     import minari
     from minari.dataset.minari_storage import MinariStorage
 
-    check_free(path := path.absolute())  # Minari cannot measure a dataset at a relative path.
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent) as scratch:
-        (whole := Path(scratch, "dataset")).mkdir()
+    check_free(path := path.absolute())
+    with files.new_folder(path) as whole:
         # Minari's default would store images as JPEG, which changes them.
         storage = MinariStorage.new(whole / _DATA, *_spaces(outline), jpeg_encoding=False)
         storage.update_episodes(_buffer(episode, outline) for episode in episodes)
@@ -170,7 +157,6 @@ def write(path: Path, outline: Outline, episodes: list[Episode], policy: str) ->
         checksums = [episode.checksum for episode in written]
         notes = _Notes(FORMAT_VERSION, outline.environment, outline.protocol, checksums)
         storage.update_metadata({"regrl": dataclasses.asdict(notes)})
-        whole.rename(path)
 
 
 def _spaces(outline: Outline) -> tuple[spaces.Box, spaces.Space[Any]]:

@@ -7,26 +7,30 @@ from typing import Any
 
 import numpy as np
 
-from harness.datasets import collection, csv_steps, episodes, minari_format
+from harness.datasets import collection, csv_steps, episodes, minari_format, tf_records
 from harness.datasets.episodes import Episode, Outline
 from harness.envs.names import Family
 from harness.envs.step import Spec
 from harness.errors import SettingError, UserError
+from harness.experiment import Experiment
 from harness.loop.setup import make_env
-from harness.settings import Experiment
 from harness.sheets import layout
+
+Reader = csv_steps.Reader | minari_format.Reader | tf_records.Reader
 
 # For each file that has passed, whether it has probabilities. A suite's agents share their files.
 _checked: dict[tuple[str, Spec], bool] = {}
 
 
-def reader(path: Path, num_actions: int | None) -> csv_steps.Reader | minari_format.Reader:
+def reader(path: Path, num_actions: int | None) -> Reader:
     if not path.exists():
         raise SettingError(f"There is no dataset {path}.", "Dataset.path")
     if path.is_dir():
         return minari_format.Reader(path)
+    if path.suffix.lower() in tf_records.SUFFIXES or tf_records.spec_file(path).exists():
+        return tf_records.Reader(path)
     if path.suffix.lower() not in layout.SUFFIXES:
-        message = f"Cannot read {path}: name a Minari dataset's folder, or a CSV file of steps."
+        message = f"Cannot read {path}: name a Minari folder, a CSV file of steps or a TFRecord."
         raise SettingError(message, "Dataset.path")
     return csv_steps.Reader(path, num_actions)
 
@@ -89,7 +93,7 @@ def _env_spec(experiment: Experiment) -> Spec | None:
         return env.spec
 
 
-def _open(experiment: Experiment) -> tuple[Outline, csv_steps.Reader | minari_format.Reader]:
+def _open(experiment: Experiment) -> tuple[Outline, Reader]:
     dataset, name, spec = experiment.dataset, experiment.environment.name, _env_spec(experiment)
     assert dataset is not None
     assert dataset.path is not None

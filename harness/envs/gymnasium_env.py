@@ -1,6 +1,6 @@
 """Any registered Gymnasium environment whose actions are `Discrete` or a bounded `Box`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import gymnasium
@@ -10,6 +10,8 @@ from gymnasium import spaces
 from harness.envs.host import HostEnv, copy_seed
 from harness.envs.step import Bounds, Spec, Step, stretched
 from harness.errors import SettingError, UserError
+
+Maker = Callable[..., gymnasium.Env[Any, Any]]
 
 
 def spec_of(name: str, frames: spaces.Space[Any], actions: spaces.Space[Any]) -> Spec:
@@ -25,10 +27,31 @@ def spec_of(name: str, frames: spaces.Space[Any], actions: spaces.Space[Any]) ->
         )
     box = frames if isinstance(frames, spaces.Box) else spaces.flatten_space(frames)
     assert isinstance(box, spaces.Box)
-    # Networks divide uint8 by 255, which is right only for pixels.
+    return Spec(
+        box.shape, frame_type(box), spaces.flatdim(actions), is_continuous=bool(bounds(actions))
+    )
+
+
+def frame_type(box: spaces.Box) -> np.dtype:
+    """Networks divide uint8 by 255, which is right only for pixels."""
     is_pixels = box.dtype == np.uint8 and box.high.max() == 255
-    dtype = np.dtype(np.uint8 if is_pixels else np.float32)
-    return Spec(box.shape, dtype, spaces.flatdim(actions), is_continuous=bool(bounds(actions)))
+    return np.dtype(np.uint8 if is_pixels else np.float32)
+
+
+def own_action(space: spaces.Space[Any], action: np.ndarray) -> Any:
+    if isinstance(space, spaces.Discrete):
+        return int(space.start) + int(action)
+    assert isinstance(space, spaces.Box)
+    return stretched(action.reshape(space.shape), space.low, space.high).astype(space.dtype)
+
+
+def our_actions(space: spaces.Space[Any], actions: np.ndarray) -> np.ndarray:
+    """A row of an environment's own actions for each step, as regrl numbers or scales them."""
+    if ends := bounds(space):
+        low, high = np.array(ends)
+        return 2 * (actions.reshape(len(actions), -1) - low) / (high - low) - 1
+    assert isinstance(space, spaces.Discrete)
+    return np.ravel(actions) - space.start
 
 
 def bounds(actions: spaces.Space[Any]) -> Bounds | None:
@@ -40,24 +63,19 @@ def bounds(actions: spaces.Space[Any]) -> Bounds | None:
 class GymnasiumEnv(HostEnv):
     reseed_period = 1000
 
-    def __init__(self, name: str, num_envs: int, step_limit: int) -> None:
+    def __init__(
+        self, name: str, num_envs: int, step_limit: int, make: Maker = gymnasium.make
+    ) -> None:
         super().__init__(num_envs)
-        self._name, self._step_limit = name, step_limit
+        self._name, self._step_limit, self._maker = name, step_limit, make
         self._copies = [self._make() for _ in range(num_envs)]
         self._space = self._copies[0].action_space
         self.spec = spec_of(name, self._copies[0].observation_space, self._space)
         self.bounds = bounds(self._space)
 
-    def _own_action(self, action: np.ndarray) -> Any:
-        space = self._space
-        if isinstance(space, spaces.Discrete):
-            return int(space.start) + int(action)
-        assert isinstance(space, spaces.Box)
-        return stretched(action.reshape(space.shape), space.low, space.high).astype(space.dtype)
-
     def _make(self, **options: Any) -> gymnasium.Env[Any, Any]:
         try:
-            env = gymnasium.make(self._name, max_episode_steps=self._step_limit, **options)
+            env = self._maker(self._name, max_episode_steps=self._step_limit, **options)
         except (gymnasium.error.Error, ImportError) as error:
             raise SettingError(f"Cannot make {self._name}: {error}", "Environment.name") from error
         if isinstance(env.observation_space, spaces.Box):
@@ -75,7 +93,7 @@ class GymnasiumEnv(HostEnv):
         last_frames, rewards = np.empty_like(frames), np.empty(self.num_envs)
         terminated, truncated = np.empty((2, self.num_envs), bool)
         for i, env in enumerate(self._copies):
-            result = env.step(self._own_action(actions[i]))
+            result = env.step(own_action(self._space, actions[i]))
             last_frames[i], rewards[i], terminated[i], truncated[i], _ = result
             frames[i] = env.reset()[0] if terminated[i] or truncated[i] else last_frames[i]
         return Step(frames, rewards, terminated | truncated, terminated, last_frames)
@@ -87,7 +105,7 @@ class GymnasiumEnv(HostEnv):
             twin.reset(seed=copy_seed(seed))
             for action in actions:
                 yield np.asarray(twin.render())
-                twin.step(self._own_action(action))
+                twin.step(own_action(self._space, action))
 
     def close(self) -> None:
         for env in self._copies:

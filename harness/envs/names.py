@@ -2,11 +2,13 @@
 
 import dataclasses
 import enum
-import importlib
+from collections.abc import Callable
+from typing import Any
 
 import gymnasium
 from ale_py import roms
 
+from harness import extras
 from harness.errors import SettingError, suggest
 from harness.games import atari_key, letters
 
@@ -37,6 +39,7 @@ class Family(enum.StrEnum):
     ATARI = "atari"
     GYMNAX = "gymnax"
     GYMNASIUM = "gymnasium"
+    TF_AGENTS = "tf_agents"
     TABULAR = "tabular"
     NONE = "none"  # A dataset with no simulator.
 
@@ -62,20 +65,31 @@ def identify(name: str) -> EnvironmentId:
         for known in ATARI_ROMS:
             if atari_key(name) == atari_key(known):
                 return EnvironmentId(Family.ATARI, known, DEFAULT_STEP_LIMIT)
+    if tf_agents_maker(name):
+        return EnvironmentId(Family.TF_AGENTS, name, DEFAULT_STEP_LIMIT)
     limit = _gymnasium_spec(name).max_episode_steps or DEFAULT_STEP_LIMIT
     return EnvironmentId(Family.GYMNASIUM, name, limit)
 
 
-def _gymnasium_spec(name: str) -> gymnasium.envs.registration.EnvSpec:
+def tf_agents_maker(name: str) -> Callable[[], Any] | None:
+    """`module:Name` is a class or function of that module, unless the module registers the id."""
+    module, env_id = _imported(name)
+    return getattr(module, env_id, None) if module and env_id not in gymnasium.registry else None
+
+
+def _imported(name: str) -> tuple[Any, str]:
     module, _, env_id = name.rpartition(":")
     if module and not all(part.isidentifier() for part in module.split(".")):
         message = f"{module} is not a module's name. Write my_module:{env_id}, with no path."
         raise SettingError(message, "Environment.name")
-    if module:
-        try:
-            importlib.import_module(module)
-        except ImportError as error:
-            raise SettingError(f"Cannot import {module}: {error}.", "Environment.name") from error
+    try:
+        return module and extras.users_module(module), env_id
+    except ImportError as error:
+        raise SettingError(f"Cannot import {module}: {error}.", "Environment.name") from error
+
+
+def _gymnasium_spec(name: str) -> gymnasium.envs.registration.EnvSpec:
+    _, env_id = _imported(name)
     if env_id not in gymnasium.registry:
         others = [known for known, spec in gymnasium.registry.items() if spec.namespace != "ALE"]
         hint = suggest(env_id, [*ATARI_ROMS, *GYMNAX_STEP_LIMITS, *GENERATED_MDPS, *others])

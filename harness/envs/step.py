@@ -42,6 +42,10 @@ class Spec:
     def action_dtype(self) -> np.dtype:
         return np.dtype(np.float32 if self.is_continuous else np.int32)
 
+    @property
+    def actions_text(self) -> str:
+        return f"{self.num_actions} {'continuous' if self.is_continuous else 'discrete'} actions"
+
     def to_arrays(self) -> dict[str, np.ndarray]:
         """For a checkpoint that must be usable with no environment."""
         return {

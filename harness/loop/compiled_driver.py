@@ -13,7 +13,8 @@ from harness import trees
 from harness.agent.agent import Agent, State
 from harness.envs.gymnax_env import GymnaxEnv, GymnaxState
 from harness.envs.step import Step
-from harness.loop.driver import Driver, Trace, next_pace
+from harness.loop.driver import Driver, Trace
+from harness.loop.pacing import next_pace
 from harness.loop.program import Program
 from harness.loop.seed_batch import Played, SeedBatch, for_many
 

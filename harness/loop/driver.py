@@ -10,13 +10,6 @@ import numpy as np
 from harness.agent.agent import State
 from harness.envs.step import AnyArray
 
-SLICE_SECONDS = 0.5  # How often a driver comes back, for signals, progress and saving.
-
-
-def next_pace(done: int, seconds: float, most: int) -> int:
-    """How much work fits in a slice, if `done` took `seconds`."""
-    return max(1, min(int(done * SLICE_SECONDS / (seconds + 1e-6)), most))
-
 
 class Trace(NamedTuple):
     """What happened at each tick in each copy: arrays of the shape [ticks, copies, ...]."""

@@ -10,10 +10,10 @@ import numpy as np
 
 from harness import seeds
 from harness.agent import agent, building
+from harness.experiment import Experiment
 from harness.loop.episodes import Episode, EpisodeTally
 from harness.loop.setup import Env, make_driver
 from harness.networks.value_network import Params
-from harness.settings import Experiment
 
 TICKS_PER_SLICE = 100  # Bounds the steps that are played in vain after the last episode.
 

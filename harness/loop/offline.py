@@ -1,6 +1,7 @@
 """A run that learns from a fixed dataset. An environment, if there is one, only scores it."""
 
 import contextlib
+import dataclasses
 import logging
 import time
 from collections.abc import Callable
@@ -20,10 +21,13 @@ from harness.datasets import episodes as logged_episodes
 from harness.datasets import sources
 from harness.datasets.episodes import Outline
 from harness.errors import SettingError, UserError
+from harness.experiment import Experiment
 from harness.footprint import Footprint
-from harness.loop.driver import next_pace
+from harness.loop import saving
+from harness.loop.blueprint import Blueprint
 from harness.loop.episodes import Episode, EpisodeTally
 from harness.loop.evaluation import Evaluator
+from harness.loop.pacing import next_pace
 from harness.loop.pack import Pack
 from harness.loop.program import Program
 from harness.loop.setup import Env, make_env
@@ -34,9 +38,8 @@ from harness.replay.buffer import ReplayState
 from harness.rules import importance_sampling
 from harness.rules.backup import of_action
 from harness.seeds import Stream
-from harness.settings import Experiment
 from harness.storage import logs
-from harness.storage.checkpoints import CheckpointStore
+from harness.storage.checkpoints import Checkpoint, CheckpointStore, Manifest
 
 ROWS_PER_PASS = 256
 
@@ -55,22 +58,16 @@ def rehearse(config: Config[Experiment]) -> None:
         OfflineTrainee(config, Pack(), resources)
 
 
-class _Programs:
-    """They serve any seed whose data have the same size, once that is rounded."""
+class OfflineBlueprint(Blueprint):
+    """It serves any seed whose data have the same size, once that is rounded."""
 
     def __init__(
         self, experiment: Experiment, trained: agent.Agent, data: ReplayState, env: Env | None
     ) -> None:
-        assert trained.learner is not None
-        self.agent, self._replay = trained, trained.learner.replay
-        params, _, learner, _ = trained.shapes()
-        replay, count = jax.eval_shape(lambda: data), np.int32(0)
-        self.init = jax.jit(lambda keys: trained.init(*keys)._replace(replay=None))
+        super().__init__(trained, data)
+        params, _, learner, replay = self.shapes
         self.learn = Program(
-            trained.learn, count, params, learner, replay, donate=(1, 2, 3), replay=replay
-        )
-        self.diagnose = Program(
-            trained.learner.diagnose, params, learner, replay, donate=(), replay=None
+            trained.learn, np.int32(0), params, learner, replay, donate=(1, 2, 3), replay=replay
         )
         self.log_chances = jax.jit(self._log_chances)
         self.variance = None
@@ -84,7 +81,7 @@ class _Programs:
         """ln π of the action that follows each row, under the policy that evaluation plays."""
         model = self.agent.actor.model
         assert isinstance(model, ValueModel)
-        stacks = self._replay.stack(replay, jnp.zeros_like(rows), rows)
+        stacks = self.replay.stack(replay, jnp.zeros_like(rows), rows)
         chances = model.probabilities(params, stacks, key, steps, training=False)
         return jnp.log(of_action(chances, replay.actions[rows + 1]))
 
@@ -95,13 +92,13 @@ class OfflineTrainee(Trainee):
     def __init__(
         self, config: Config[Experiment], pack: Pack, resources: contextlib.ExitStack
     ) -> None:
-        self._experiment = experiment = config.experiment
+        self.experiment = experiment = config.experiment
         assert experiment.dataset is not None
         outline, episodes = sources.load(experiment)
         drawn = _count_for_training(experiment, outline)
         trained = building.for_dataset(experiment, outline, max(len(e.rewards) for e in episodes))
         assert trained.learner is not None
-        device.require_memory(0, trees.size_in_bytes(trained.shapes()))
+        device.require_memory(0, outline.frame_bytes)
         data = logged.filled(trained.learner.replay, episodes, trained.clip_rewards, drawn)
         if not data.priorities[-1].any() and not experiment.objective:
             raise UserError(f"{outline.source}: no step has the observation that followed it.")
@@ -114,13 +111,15 @@ class OfflineTrainee(Trainee):
         if isinstance(trained.learner, ObjectiveLearner):
             sizes += trained.learner.chunk_size, trained.learner.max_length
         key = (config.recipe, experiment.environment.name, sizes)
-        self._programs = pack.blueprints.get(key, lambda: _Programs(experiment, trained, data, env))
-        self._diagnose, self._spec, self._pace = self._programs.diagnose, outline.spec, 1
-        evaluator = self._programs.evaluator
+        self._blueprint = pack.blueprints.get(
+            key, lambda: OfflineBlueprint(experiment, trained, data, env)
+        )
+        self._diagnose, self._spec, self._pace = self._blueprint.diagnose, outline.spec, 1
+        evaluator = self._blueprint.evaluator
         self._evaluator = evaluator.twin(env) if evaluator and env else None
 
-        keys = seeds.agent_keys(experiment.runner.seed)
-        self.state = self._programs.init(keys)._replace(replay=data)
+        self.agent = self._blueprint.agent
+        self.state = self._blueprint.initial_state(experiment.runner.seed, data)
         self.progress = Progress(EpisodeTally.empty(0))
         self.data_checksum = logged_episodes.checksum(episodes)
         self._keep_for_estimates(episodes, drawn)
@@ -131,8 +130,8 @@ class OfflineTrainee(Trainee):
 
     def _keep_for_estimates(self, episodes: list[logged_episodes.Episode], drawn: int) -> None:
         """Those that were held out, or else all."""
-        assert self._experiment.dataset is not None
-        is_wanted = self._experiment.dataset.estimate_returns and not self._spec.is_continuous
+        assert self.experiment.dataset is not None
+        is_wanted = self.experiment.dataset.estimate_returns and not self._spec.is_continuous
         first = drawn if drawn < len(episodes) else 0
         self._scored = [
             (start + np.arange(len(e.rewards), dtype=np.int32), np.log(e.probabilities), e.rewards)
@@ -146,32 +145,32 @@ class OfflineTrainee(Trainee):
         """There are no episodes to open."""
 
     def _advance(self, max_steps: int) -> list[Episode]:
-        period, trained = self._experiment.agent.update_period, self._programs.agent
+        period, trained = self.experiment.agent.update_period, self.agent
         steps, start = min(max_steps, self._pace * period), time.monotonic()
         owed = trained.updates_due(self.steps + steps) - trained.updates_due(self.steps)
         params, actor, learner, replay = self.state
-        params, learner, replay = self._programs.learn(np.int32(owed), params, learner, replay)
+        params, learner, replay = self._blueprint.learn(np.int32(owed), params, learner, replay)
         self.state = agent.State(jax.block_until_ready(params), actor, learner, replay)
         self._pace = next_pace(owed, time.monotonic() - start, most=8 * self._pace)
-        self._require_finite_loss()
+        saving.require_finite_loss(self.state)
         self.progress.tally.steps += steps
         return []
 
     def _more_columns(self, between_slices: Callable[[], None]) -> logs.Row:
         found = self._estimates(between_slices) if self._scored else {}
-        if self._programs.variance:
-            variance = self._programs.variance(self.state.params, self._learner, self.state.replay)
+        if self._blueprint.variance:
+            variance = self._blueprint.variance(self.state.params, self._learner, self.state.replay)
             found = {"gradient_variance": variance, **found}
         return {name: logs.cell(value) for name, value in found.items()}
 
     def _estimates(self, between_slices: Callable[[], None]) -> dict[str, float]:
         rows_by_episode, log_betas, rewards = zip(*self._scored, strict=True)
         rows, parts = np.concatenate(rows_by_episode), []
-        key = seeds.key(self._experiment.runner.seed, Stream.EVALUATION)
+        key = seeds.key(self.experiment.runner.seed, Stream.EVALUATION)
         params, replay, steps = self.state.params, self.state.replay, np.int32(self.steps)
         for some in np.pad(rows, (0, -len(rows) % ROWS_PER_PASS)).reshape(-1, ROWS_PER_PASS):
             between_slices()
-            parts.append(np.asarray(self._programs.log_chances(params, replay, some, key, steps)))
+            parts.append(np.asarray(self._blueprint.log_chances(params, replay, some, key, steps)))
         log_ratios = np.concatenate(parts)[: len(rows)] - np.concatenate(log_betas)
         ends = np.cumsum([len(paid) for paid in rewards])
         return importance_sampling.estimate(np.split(log_ratios, ends[:-1]), list(rewards))
@@ -180,13 +179,13 @@ class OfflineTrainee(Trainee):
     def _saved_state(self) -> agent.State:
         """The data are read again, so only their priorities are kept."""
         assert self.state.replay is not None
-        kept = {"priorities", "max_priority"} if self._experiment.replay.prioritized else set()
+        kept = {"priorities", "max_priority"} if self.experiment.replay.prioritized else set()
         dropped: dict[str, Any] = dict.fromkeys(set(ReplayState._fields) - kept)
         return self.state._replace(replay=self.state.replay._replace(**dropped))
 
     def save(self, store: CheckpointStore, with_replay: bool = True) -> None:
-        arrays = self._checked_arrays(self._saved_state) | self._spec.to_arrays()
-        self._write(store, arrays, segments=[])
+        arrays = saving.checked_arrays(self._saved_state, self.steps) | self._spec.to_arrays()
+        store.save(Checkpoint(Manifest(self.steps, [], dataclasses.asdict(self.progress)), arrays))
 
     def restore(self, store: CheckpointStore) -> bool:
         if (checkpoint := store.load_newest()) is None:

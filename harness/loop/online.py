@@ -1,32 +1,78 @@
 """A run that plays and learns from its own replay."""
 
 import contextlib
+import dataclasses
 import logging
 
+import jax
 import numpy as np
 
 from harness import trees
+from harness.agent import building
 from harness.config.load import Config
+from harness.envs.atari import MOST_ACTIONS, frames_spec
 from harness.envs.host import HostEnv
+from harness.envs.names import Family
+from harness.envs.step import Spec
 from harness.errors import RunDivergedError
+from harness.experiment import Experiment
+from harness.footprint import Footprint
+from harness.loop import saving
 from harness.loop.blueprint import Blueprint
 from harness.loop.compiled_driver import CompiledDriver
 from harness.loop.episodes import Episode, EpisodeTally
+from harness.loop.evaluation import Evaluator
 from harness.loop.pack import Pack
-from harness.loop.setup import Env, make_env
+from harness.loop.setup import Env, make_driver, make_env
 from harness.loop.trainee import Progress, Trainee
-from harness.settings import Experiment
-from harness.storage import frames
 from harness.storage.checkpoints import CheckpointStore
 
+PIXEL_COMPRESSION = 20  # Atari frames shrink about 25 to 1 on disk.
+
 logger = logging.getLogger(__name__)
+
+
+class OnlineBlueprint(Blueprint):
+    def __init__(self, experiment: Experiment, env: Env) -> None:
+        super().__init__(building.for_training(experiment, env.spec))
+        self.driver = make_driver(self.agent, env, self.shapes)
+        self.evaluator = Evaluator(experiment, env) if experiment.runner.evaluation_steps else None
+
+
+def rehearse(config: Config[Experiment]) -> None:
+    with contextlib.closing(make_env(config.experiment, 1)) as env:
+        OnlineBlueprint(config.experiment, env)
+
+
+def footprint(experiment: Experiment) -> Footprint:
+    """Found without allocating anything. All Atari games get that of the largest."""
+    if experiment.atari:
+        return _footprint(experiment, frames_spec(MOST_ACTIONS))
+    with contextlib.closing(make_env(experiment, 1)) as env:
+        return _footprint(experiment, env.spec)
+
+
+def _footprint(experiment: Experiment, spec: Spec) -> Footprint:
+    shapes = building.for_training(experiment, spec).shapes()
+    assert shapes.replay is not None
+    frames = trees.size_in_bytes(shapes.replay.frames)
+    saved_frames = frames * min(1, experiment.total_steps / experiment.replay.max_capacity)
+    if spec.frame_dtype.itemsize == 1:
+        saved_frames /= PIXEL_COMPRESSION
+    memory = trees.size_in_bytes(shapes)
+    weights = sum(leaf.size for leaf in jax.tree.leaves(shapes.params))
+    return Footprint(
+        memory,
+        disk=int(2 * (memory - frames) + saved_frames),
+        weights=weights if experiment.family == Family.GYMNAX else None,
+    )
 
 
 class OnlineTrainee(Trainee):
     def __init__(
         self, config: Config[Experiment], pack: Pack, resources: contextlib.ExitStack
     ) -> None:
-        self._experiment = experiment = config.experiment
+        self.experiment = experiment = config.experiment
         self._copies = experiment.environment.num_envs
 
         def new_env() -> Env:
@@ -35,8 +81,9 @@ class OnlineTrainee(Trainee):
         env = new_env()
         # An environment on the host is no part of a program, so games can share one.
         key = (config.recipe, env.spec if isinstance(env, HostEnv) else env.name)
-        blueprint = pack.blueprints.get(key, lambda: Blueprint(experiment, env))
-        self._replay, self._diagnose = blueprint.replay, blueprint.diagnose
+        blueprint = pack.blueprints.get(key, lambda: OnlineBlueprint(experiment, env))
+        self.agent, self._diagnose = blueprint.agent, blueprint.diagnose
+        self._replay = blueprint.replay
         self.driver = blueprint.driver.twin(env)
         if isinstance(self.driver, CompiledDriver):
             self.driver.seed_batch = pack.seed_batch
@@ -45,37 +92,25 @@ class OnlineTrainee(Trainee):
         self.progress = Progress(EpisodeTally.empty(self._copies))
 
     def begin(self) -> None:
-        self.state = self.driver.begin(self.state, self._experiment.runner.seed)
+        self.state = self.driver.begin(self.state, self.experiment.runner.seed)
 
     def _advance(self, max_steps: int) -> list[Episode]:
         self.state, trace = self.driver.play(self.state, max_steps // self._copies)
-        self._require_finite_loss()
+        saving.require_finite_loss(self.state)
         if not np.isfinite(trace.rewards).all():
             step = self.steps + (np.argwhere(~np.isfinite(trace.rewards))[0, 0] + 1) * self._copies
             raise RunDivergedError(f"The environment's reward was not finite at agent step {step}.")
         return self.progress.tally.add(trace)
 
     def save(self, store: CheckpointStore, with_replay: bool = True) -> None:
-        assert self.state.replay is not None
-        arrays = self._checked_arrays(self.state.with_frames(None))
-        arrays |= {f"env/{name}": array for name, array in self.driver.snapshot().items()}
-        segments = None
-        if with_replay:
-            store.path.mkdir(exist_ok=True)
-            saved = store.latest.segments if store.latest else None
-            segments = frames.save(store.path, self._replay, self.state.replay, saved or [])
-        self._write(store, arrays, segments)
+        snapshot = {f"env/{name}": array for name, array in self.driver.snapshot().items()}
+        replay = self._replay if with_replay else None
+        saving.save(store, self.state, replay, dataclasses.asdict(self.progress), snapshot)
 
     def restore(self, store: CheckpointStore) -> bool:
-        checkpoint = store.load_newest(lambda part: frames.verify(store.path, self._replay, part))
-        if checkpoint is None:
+        if (restored := saving.restore(store, self.state, self._replay)) is None:
             return False
-        assert self.state.replay is not None
-        segments = checkpoint.manifest.segments or []
-        filled = frames.load(store.path, self._replay, self.state.replay.frames, segments)
-        state = trees.from_arrays(self.state.with_frames(None), checkpoint.arrays).with_frames(
-            filled
-        )
+        state, checkpoint = restored
         self._take_progress(checkpoint)
 
         self.state, is_exact = self.driver.resume(state, checkpoint.under("env"))

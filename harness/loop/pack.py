@@ -36,3 +36,4 @@ class Pack:
     stop: StopRequest = dataclasses.field(default_factory=StopRequest)
     blueprints: Blueprints = dataclasses.field(default_factory=Blueprints)
     seed_batch: SeedBatch | None = None
+    profile: bool = False  # JAX traces the whole process.

@@ -2,6 +2,8 @@
 
 import time
 
+from harness import device
+from harness.experiment import Experiment
 from harness.loop.display import Display
 from harness.loop.episodes import Episode
 from harness.loop.trainee import Trainee
@@ -9,18 +11,18 @@ from harness.storage import logs
 from harness.storage.folder import RunFolder
 
 HEARTBEAT_SECONDS = 30
-RECORD_SECONDS = 5
 
 
 class Reporter:
     """Starts by taking the logs back to the trainee's checkpoint."""
 
-    def __init__(self, folder: RunFolder, trainee: Trainee, total_steps: int) -> None:
+    def __init__(self, folder: RunFolder, trainee: Trainee, experiment: Experiment) -> None:
         self._folder, self._trainee = folder, trainee
         self.episode_log = logs.EpisodeLog(folder.path, trainee.steps, trainee.iteration)
         logs.write_metrics(folder.path, trainee.progress.rows)
         self._curves = logs.Curves(folder.path, trainee.steps)
-        self._display = Display(trainee.steps, total_steps)
+        self._display = Display(trainee.steps, experiment.total_steps)
+        self._status_seconds = experiment.checkpoints.status_seconds
         self._last_heartbeat = self._last_record = time.monotonic()
 
     def trained(self, episodes: list[Episode]) -> None:
@@ -36,7 +38,7 @@ class Reporter:
             self._display.heartbeat()
             self._curves.add(steps, {"live/latest_return": self._display.latest_score})
             self._curves.add(steps, {"live/steps_per_second": self._display.steps_per_second})
-        if time.monotonic() - self._last_record >= RECORD_SECONDS:
+        if time.monotonic() - self._last_record >= self._status_seconds:
             self.record()
 
     def evaluated(self, episodes: list[Episode]) -> None:
@@ -59,6 +61,7 @@ class Reporter:
             agent_steps=self._trainee.steps,
             steps_per_second=round(self._display.steps_per_second, 1),
             latest_return=self._display.latest_score,
+            peak_memory=device.peak_memory(),
             **changes,
         )
 

@@ -6,16 +6,17 @@ import functools
 import numpy as np
 
 from harness.agent.agent import Agent, State
+from harness.envs import tf_agents_env
 from harness.envs.atari import AtariEnv
 from harness.envs.gymnasium_env import GymnasiumEnv
 from harness.envs.gymnax_env import GymnaxEnv
 from harness.envs.host import HostEnv
 from harness.envs.names import Family
 from harness.errors import UserError
+from harness.experiment import Experiment
 from harness.loop.compiled_driver import CompiledDriver
 from harness.loop.driver import Driver
 from harness.loop.host_driver import HostDriver
-from harness.settings import Experiment
 
 Env = HostEnv | GymnaxEnv
 
@@ -31,6 +32,8 @@ def make_env(experiment: Experiment, num_envs: int) -> Env:
         return AtariEnv(name, num_envs, step_limit, experiment.atari)
     if experiment.family == Family.GYMNAX:
         return _gymnax_env(name, num_envs, step_limit)
+    if experiment.family == Family.TF_AGENTS:
+        return GymnasiumEnv(name, num_envs, step_limit, tf_agents_env.make)
     return GymnasiumEnv(name, num_envs, step_limit)
 
 

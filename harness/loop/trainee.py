@@ -6,22 +6,20 @@ from collections.abc import Callable
 
 import jax.numpy as jnp
 import msgspec
-import numpy as np
 
-from harness import seeds, trees
+from harness import seeds
 from harness.agent import schedule
-from harness.agent.agent import State
-from harness.agent.learner import NEVER, LearnerState
-from harness.errors import RunDivergedError
+from harness.agent.agent import Agent, State
+from harness.agent.learner import LearnerState
+from harness.experiment import Experiment
 from harness.loop.episodes import Episode, EpisodeTally
 from harness.loop.evaluation import Evaluator
 from harness.loop.program import Program
+from harness.ranges import MAX_STEPS
 from harness.rules import diagnostics
 from harness.seeds import Stream
-from harness.settings import Experiment
 from harness.storage import logs
-from harness.storage.checkpoints import Checkpoint, CheckpointStore, Manifest
-from harness.storage.frames import Segment
+from harness.storage.checkpoints import Checkpoint, CheckpointStore
 from harness.storage.logs import Row
 
 
@@ -39,10 +37,11 @@ class Progress:
 class Trainee(abc.ABC):
     """Building one checks everything, and writes nothing."""
 
+    agent: Agent
     state: State
     progress: Progress
     data_checksum: str | None = None
-    _experiment: Experiment
+    experiment: Experiment
     _evaluator: Evaluator | None
     _diagnose: Program
     _copies = 1
@@ -71,39 +70,43 @@ class Trainee(abc.ABC):
 
     @property
     def steps_left_in_iteration(self) -> int:
-        return (self.iteration + 1) * self._experiment.runner.training_steps - self.steps
+        return (self.iteration + 1) * self.experiment.runner.training_steps - self.steps
 
     @property
     def _learner(self) -> LearnerState:
         assert self.state.learner is not None
         return self.state.learner
 
-    def train(self) -> list[Episode]:
+    def train(self, max_ticks: int = MAX_STEPS) -> list[Episode]:
         """Trains for a slice of time within this iteration, and returns the episodes that end."""
         pause = self._diagnosis_step
         steps = pause - self.steps if pause > self.steps else self.steps_left_in_iteration
-        episodes = self._advance(steps)
+        episodes = self._advance(min(steps, max_ticks * self._copies))
         for episode in episodes:
             self.progress.iteration_score += episode.score
         self.progress.iteration_episodes += len(episodes)
-        if self.steps == pause and int(self._learner.updates):
+        if self.has_just_diagnosed:
             found = self._diagnose(self.state.params, self._learner, self.state.replay)
             self.progress.diagnosis = {name: logs.cell(value) for name, value in found.items()}
         return episodes
 
     @property
+    def has_just_diagnosed(self) -> bool:
+        return self.steps == self._diagnosis_step and bool(self._learner.updates)
+
+    @property
     def _diagnosis_step(self) -> int:
         """Just before a refresh, the two networks are one step of the scheme apart."""
-        length = self._experiment.runner.training_steps
+        length = self.experiment.runner.training_steps
         start, end = self.iteration * length, (self.iteration + 1) * length
-        if self._experiment.actor_critic:
+        if self.experiment.actor_critic:
             return end
-        step = schedule.stalest_step(self._experiment.agent, start + self._copies, end)
+        step = schedule.stalest_step(self.experiment.agent, start + self._copies, end)
         return step - step % self._copies
 
     def end_iteration(self, between_slices: Callable[[], None]) -> list[Episode]:
         """Evaluates and adds the iteration's row. If `between_slices` raises, nothing changes."""
-        runner, progress, learner = self._experiment.runner, self.progress, self._learner
+        runner, progress, learner = self.experiment.runner, self.progress, self._learner
         episodes = []
         if self._evaluator:
             episodes = self._evaluator.episodes(
@@ -117,7 +120,7 @@ class Trainee(abc.ABC):
         row: Row = {
             "iteration": self.iteration,
             "agent_steps": self.steps,
-            "frames": self.steps * self._experiment.frame_skip,
+            "frames": self.steps * self.experiment.frame_skip,
             "train_return": _mean(progress.iteration_score, progress.iteration_episodes),
             "train_episodes": progress.iteration_episodes,
             "eval_return": _mean(sum(episode.score for episode in episodes), len(episodes)),
@@ -136,23 +139,6 @@ class Trainee(abc.ABC):
 
     def _more_columns(self, between_slices: Callable[[], None]) -> Row:
         return {}
-
-    def _require_finite_loss(self) -> None:
-        if (step := int(self._learner.diverged_at)) != NEVER:
-            raise RunDivergedError(f"The loss was not finite at agent step {step}.")
-
-    def _checked_arrays(self, state: State) -> dict[str, np.ndarray]:
-        arrays = trees.to_arrays(state)
-        weights = (array for name, array in arrays.items() if name.startswith("params/"))
-        if not all(np.isfinite(array).all() for array in weights):
-            raise RunDivergedError(f"The weights were not finite at agent step {self.steps}.")
-        return arrays
-
-    def _write(
-        self, store: CheckpointStore, arrays: dict[str, np.ndarray], segments: list[Segment] | None
-    ) -> None:
-        manifest = Manifest(self.steps, segments, dataclasses.asdict(self.progress))
-        store.save(Checkpoint(manifest, arrays))
 
     def _take_progress(self, checkpoint: Checkpoint) -> None:
         self.progress = msgspec.convert(checkpoint.manifest.progress, Progress)

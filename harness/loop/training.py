@@ -1,20 +1,23 @@
 """Training one run in its folder, from the start or from its newest checkpoint."""
 
 import contextlib
-import time
+from collections.abc import Callable
 
 from harness import lifecycle
 from harness.config.load import Config
 from harness.errors import RunStoppedError, UserError
+from harness.experiment import Experiment
 from harness.footprint import Footprint
-from harness.loop import blueprint, offline
+from harness.loop import offline, online
+from harness.loop.episodes import Episode
 from harness.loop.offline import OfflineTrainee
 from harness.loop.online import OnlineTrainee
+from harness.loop.pacing import SaveClock
 from harness.loop.pack import Pack
+from harness.loop.profiler import profiling
 from harness.loop.reporter import Reporter
-from harness.loop.setup import make_env, rehearse_a_step
+from harness.loop.setup import rehearse_a_step
 from harness.loop.trainee import Trainee
-from harness.settings import Experiment
 from harness.signals import StopRequest
 from harness.storage import logs
 from harness.storage.checkpoints import CheckpointStore
@@ -22,15 +25,11 @@ from harness.storage.folder import RunFolder
 
 
 def footprint(experiment: Experiment) -> Footprint:
-    return (offline if experiment.dataset else blueprint).footprint(experiment)
+    return (offline if experiment.dataset else online).footprint(experiment)
 
 
 def rehearse(config: Config[Experiment]) -> None:
-    if config.experiment.dataset:
-        offline.rehearse(config)
-    else:
-        with contextlib.closing(make_env(config.experiment, 1)) as env:
-            blueprint.Blueprint(config.experiment, env)
+    (offline if config.experiment.dataset else online).rehearse(config)
     rehearse_a_step(config.experiment)
 
 
@@ -48,55 +47,48 @@ def run(folder: RunFolder, config: Config[Experiment], pack: Pack) -> None:
             lifecycle.running(
                 folder, config, running_on, pack, trainee.steps, trainee.data_checksum
             ),
-            contextlib.closing(Reporter(folder, trainee, experiment.total_steps)) as reporter,
+            contextlib.closing(Reporter(folder, trainee, experiment)) as reporter,
+            profiling(trainee, folder.path, pack.profile) as train,
+            pack.stop.listening(),
         ):
-            saver = Saver(experiment, store, reporter)
-            _run_iterations(experiment, trainee, reporter, saver, pack.stop)
+            _run_iterations(experiment, trainee, train, reporter, store, pack.stop)
 
 
 def _run_iterations(
-    experiment: Experiment, trainee: Trainee, reporter: Reporter, saver: "Saver", stop: StopRequest
+    experiment: Experiment,
+    trainee: Trainee,
+    train: Callable[[], list[Episode]],
+    reporter: Reporter,
+    store: CheckpointStore,
+    stop: StopRequest,
 ) -> None:
-    with stop.listening():
-        try:
-            while trainee.iteration < experiment.runner.num_iterations:
-                while trainee.steps_left_in_iteration:
-                    stop.raise_if_asked()
-                    saver.save_if_due(trainee, experiment.checkpoints.period_seconds)
-                    reporter.trained(trainee.train())
-                reporter.evaluated(trainee.end_iteration(stop.raise_if_asked))
-                if trainee.iteration < experiment.runner.num_iterations:
-                    # The first save comes before the first row, so rows imply a checkpoint.
-                    saver.save_if_due(trainee, period_seconds=0)
-                    reporter.publish_metrics()
-        except RunStoppedError:
-            saver.save(trainee)
-            reporter.record(state="stopped")
-            raise
-        saver.save(trainee, with_replay=experiment.checkpoints.keep_final_replay)
-        reporter.publish_metrics()
-        reporter.record(state="finished")
+    clock = SaveClock(experiment.checkpoints)
 
+    def save(with_replay: bool = True) -> None:
+        with clock.saving():
+            reporter.episode_log.sync()
+            trainee.save(store, with_replay)
 
-class Saver:
-    """Saves when asked, but keeps the time spent saving within its share."""
-
-    def __init__(self, experiment: Experiment, store: CheckpointStore, reporter: Reporter) -> None:
-        self._store, self._reporter = store, reporter
-        self._share = experiment.checkpoints.max_time_share
-        self._saved_at, self._seconds_per_save = time.monotonic(), 0.0
-
-    def save_if_due(self, trainee: Trainee, period_seconds: float) -> None:
-        pause = self._seconds_per_save * (1 / self._share - 1)
-        if time.monotonic() - self._saved_at >= max(period_seconds, pause):
-            self.save(trainee)
-
-    def save(self, trainee: Trainee, with_replay: bool = True) -> None:
-        start = time.monotonic()
-        self._reporter.episode_log.sync()
-        trainee.save(self._store, with_replay)
-        self._saved_at = time.monotonic()
-        self._seconds_per_save = self._saved_at - start
+    try:
+        while trainee.iteration < experiment.runner.num_iterations:
+            while trainee.steps_left_in_iteration:
+                stop.raise_if_asked()
+                if clock.is_due():
+                    save()
+                reporter.trained(train())
+            reporter.evaluated(trainee.end_iteration(stop.raise_if_asked))
+            if trainee.iteration < experiment.runner.num_iterations:
+                # The first save comes before the first row, so rows imply a checkpoint.
+                if clock.is_due(after_iteration=True):
+                    save()
+                reporter.publish_metrics()
+    except RunStoppedError:
+        save()
+        reporter.record(state="stopped")
+        raise
+    save(with_replay=experiment.checkpoints.keep_final_replay)
+    reporter.publish_metrics()
+    reporter.record(state="finished")
 
 
 def _begin_or_resume(

@@ -3,12 +3,18 @@
 Weights are float32. Each layer computes in the type of its input.
 """
 
+import contextlib
+import contextvars
+from collections.abc import Iterator
+
 import jax
 from flax import linen as nn
 from jax import Array, lax
 from jax.nn.initializers import Initializer
 
 from harness.networks import cpu_kernels
+
+_is_portable = contextvars.ContextVar("is_portable", default=False)
 
 
 class Dense(nn.Module):
@@ -51,5 +57,15 @@ class Conv(nn.Module):
         return lax.conv_general_dilated(x, kernel, strides, padding, None, None, layout) + bias
 
 
+@contextlib.contextmanager
+def for_any_device() -> Iterator[None]:
+    """What is traced meanwhile has plain products and convolutions."""
+    token = _is_portable.set(True)
+    try:
+        yield
+    finally:
+        _is_portable.reset(token)
+
+
 def _on_cpu() -> bool:
-    return jax.default_backend() == "cpu"
+    return jax.default_backend() == "cpu" and not _is_portable.get()

@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Protocol, runtime_checkable
 
+import numpy as np
 from flax import linen as nn
 from jax import Array
 from jax.nn.initializers import Initializer
@@ -63,12 +64,26 @@ class MLPTorso:
     """Dense layers over the flattened observation."""
 
     layer_sizes: tuple[Count, ...] = (512,)
+    min_vals: tuple[float, ...] | None = None
+    max_vals: tuple[float, ...] | None = None
 
     def __call__(self, x: Array, kernel_init: Initializer) -> Array:
+        if self.min_vals or self.max_vals:
+            x = self._rescaled(x.reshape(len(x), -1, x.shape[-1]))
         x = x.reshape(len(x), -1)
         for size in self.layer_sizes:
             x = nn.relu(Dense(size, kernel_init)(x))
         return x
+
+    def _rescaled(self, x: Array) -> Array:
+        low, high = (np.array(ends or ())[:, None] for ends in (self.min_vals, self.max_vals))
+        if not (len(low) == len(high) == x.shape[1] and (low < high).all()):
+            raise SettingError(
+                f"MLPTorso.min_vals and max_vals need a number for each of the {x.shape[1]} "
+                "inputs, the first below the second.",
+                *("MLPTorso.min_vals", "MLPTorso.max_vals"),
+            )
+        return (2 * (x - low) / (high - low) - 1).astype(x.dtype)
 
 
 def _as_images(x: Array) -> Array:

@@ -12,6 +12,11 @@ from harness.rules.heads import Head
 
 Params = Any
 
+_INITIALIZERS = {
+    "xavier_uniform": nn.initializers.xavier_uniform(),
+    "variance_scaling": nn.initializers.variance_scaling(3**-0.5, "fan_in", "uniform"),
+}
+
 
 class ValueNetwork(nn.Module):
     torso: Torso
@@ -19,6 +24,7 @@ class ValueNetwork(nn.Module):
     head: Head
     num_actions: int
     precision: str = "float32"
+    initializer: str | None = None
 
     @nn.compact
     def __call__(
@@ -28,7 +34,8 @@ class ValueNetwork(nn.Module):
 
         A critic's `actions` join a vector observation before the torso, and an image after it.
         """
-        init, batch_size = self.head.kernel_init(), len(observations)
+        init = _INITIALIZERS[self.initializer or self.head.initializer]
+        batch_size = len(observations)
         x = observations.astype(jnp.float32)
         if observations.dtype == jnp.uint8:
             x = x / 255

@@ -33,8 +33,10 @@ class Head(abc.ABC):
     def outputs_per_action(self) -> int:
         return 1
 
-    def kernel_init(self) -> jax.nn.initializers.Initializer:
-        return jax.nn.initializers.variance_scaling(3**-0.5, "fan_in", "uniform")
+    @property
+    def initializer(self) -> str:
+        """The published one."""
+        return "variance_scaling"
 
     def draw(self, key: Array, batch_size: int) -> Draws:
         return Draws()
@@ -58,8 +60,9 @@ class ScalarHead(Head):
 
     loss: Literal["squared", "huber"] = "squared"
 
-    def kernel_init(self) -> jax.nn.initializers.Initializer:
-        return jax.nn.initializers.xavier_uniform()
+    @property
+    def initializer(self) -> str:
+        return "xavier_uniform"
 
     def losses(self, chosen_tm1: Array, outputs_t: Array, backup: Backup, draws: Draws) -> Array:
         error = (backup.expected(outputs_t) - chosen_tm1)[:, 0]

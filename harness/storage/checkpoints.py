@@ -52,11 +52,12 @@ class CheckpointStore:
         self.latest: Manifest | None = None  # The last one that was saved or loaded.
 
     def load_newest(
-        self, verify: Callable[[Segment], None] = lambda segment: None
+        self, verify: Callable[[Segment], None] = lambda segment: None, steps: int | None = None
     ) -> Checkpoint | None:
-        """The newest whole checkpoint, or None if none was ever saved."""
+        """The newest whole checkpoint, of these steps if given. None if there is no such file."""
         faults = []
-        for path in sorted(self.path.glob(folder.CHECKPOINT_PATTERN), reverse=True):
+        pattern = folder.CHECKPOINT_PATTERN if steps is None else Manifest(steps, None, {}).file
+        for path in sorted(self.path.glob(pattern), reverse=True):
             try:
                 checkpoint = _read(path)
                 for segment in checkpoint.manifest.segments or ():

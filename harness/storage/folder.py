@@ -18,6 +18,7 @@ CHECKPOINT_PATTERN = "step-*.npz"
 SOLUTION = "solution.npz"
 HISTORY = "history.npz"
 POLICY_PATH = "policy_path"  # An array in the history.
+PROFILE = "profile"
 LOCK = ".lock"
 _OURS = {CONFIG, METRICS, EPISODES, TENSORBOARD, CHECKPOINTS, SOLUTION, HISTORY}
 
@@ -71,7 +72,14 @@ def read_matching(
             )
         return None
     saved = record.read(path)
-    there, here = record.fixed_settings(saved.settings), record.fixed_settings(settings)
+    require_same(path, saved.settings, settings, defaults)
+    return saved
+
+
+def require_same(
+    path: Path, saved: dict[str, str], settings: dict[str, str], defaults: dict[str, str]
+) -> None:
+    there, here = record.fixed_settings(saved), record.fixed_settings(settings)
     differences = [
         f"  {key}: {there.get(key, 'not used')} there, {here.get(key, 'not used')} now"
         for key in sorted(there | here)
@@ -81,7 +89,6 @@ def read_matching(
     if differences:
         lines = [f"{path} holds a run with other settings:", *differences]
         raise UserError("\n".join([*lines, "Choose another --base_dir."]))
-    return saved
 
 
 def walk(root: Path) -> Iterator[Path]:

@@ -56,7 +56,7 @@ def load(folder: Path, replay: Replay, frames: Array, segments: Sequence[Segment
             for rows, count in _chunks(replay, segment):
                 chunk = np.zeros((len(rows), *frames.shape[1:]), frames.dtype)
                 stream.readinto(chunk[:count].data.cast("B"))
-                frames = _write_rows(frames, rows, chunk).block_until_ready()
+                frames = write_rows(frames, rows, chunk).block_until_ready()
     return frames
 
 
@@ -91,5 +91,5 @@ def _read_rows(frames: Array, rows: Array) -> Array:
 
 
 @functools.partial(jax.jit, donate_argnums=0)
-def _write_rows(frames: Array, rows: Array, values: Array) -> Array:
+def write_rows(frames: Array, rows: Array, values: Array) -> Array:
     return frames.at[rows].set(values, mode="drop")

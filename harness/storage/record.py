@@ -38,6 +38,7 @@ class Record:
     agent_steps: int = 0
     steps_per_second: float | None = None
     latest_return: float | None = None
+    peak_memory: int | None = None
     seeds_per_call: int = 1
     data_checksum: str | None = None
     error: str | None = None

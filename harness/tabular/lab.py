@@ -11,13 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from harness import lifecycle, seeds, trees
+from harness import device, lifecycle, seeds, trees
 from harness.config.load import Config
-from harness.errors import RunDivergedError, RunStoppedError
+from harness.errors import RunDivergedError, RunStoppedError, UserError
 from harness.footprint import Footprint
-from harness.loop.driver import next_pace
+from harness.loop.pacing import SaveClock, next_pace
 from harness.loop.pack import Pack
-from harness.loop.reporter import RECORD_SECONDS
 from harness.storage import files, folder, logs
 from harness.storage.checkpoints import Checkpoint, CheckpointStore, Manifest
 from harness.storage.folder import RunFolder
@@ -27,7 +26,6 @@ from harness.tabular.solver import Solver, State
 
 MAX_ITERATIONS_PER_CALL = 128
 TRACED_STATES = 4  # The first MDP's policy in this many states is kept for every iteration.
-SAVE_SECONDS = 600
 
 logger = logging.getLogger(__name__)
 
@@ -87,6 +85,8 @@ class Batch:
 
 def run(run_folder: RunFolder, config: Config[TabularExperiment], pack: Pack) -> None:
     experiment, store = config.experiment, CheckpointStore(run_folder.path)
+    if pack.profile:
+        raise UserError("--profile times acting and learning, which a tabular run does not have.")
     running_on = lifecycle.start_device(run_folder)
     with jax.enable_x64(True):
         batch = Batch(experiment)
@@ -102,7 +102,7 @@ def run(run_folder: RunFolder, config: Config[TabularExperiment], pack: Pack) ->
             (run_folder.path / folder.SOLUTION).unlink(missing_ok=True)  # That of a shorter run.
             progress = _Progress(run_folder, store, state, parts, done)
             try:
-                progress.iterate(batch, experiment.total_steps, pack)
+                progress.iterate(batch, experiment, pack)
             except RunStoppedError:
                 progress.publish("stopped")
                 raise
@@ -117,8 +117,9 @@ class _Progress:
     _parts: list[History]
     _done: int
 
-    def iterate(self, batch: Batch, total: int, pack: Pack) -> None:
-        count, recorded_at, saved_at = 1, time.monotonic(), time.monotonic()
+    def iterate(self, batch: Batch, experiment: TabularExperiment, pack: Pack) -> None:
+        total, clock = experiment.total_steps, SaveClock(experiment.checkpoints)
+        count, recorded_at = 1, time.monotonic()
         while self._done < total:
             count, start = min(count, total - self._done), time.monotonic()
             state, part = batch.advance(self._state, self._done, count)
@@ -133,11 +134,15 @@ class _Progress:
             speed = count / ((now := time.monotonic()) - start)
             count = next_pace(count, now - start, most=min(8 * count, MAX_ITERATIONS_PER_CALL))
             pack.stop.raise_if_asked()
-            if now - saved_at > SAVE_SECONDS:
-                self.publish("running")
-                saved_at = now
-            if now - recorded_at > RECORD_SECONDS:
-                self._run.update(agent_steps=self._done, steps_per_second=round(speed, 1))
+            if clock.is_due():
+                with clock.saving():
+                    self.publish("running")
+            if now - recorded_at > experiment.checkpoints.status_seconds:
+                self._run.update(
+                    agent_steps=self._done,
+                    steps_per_second=round(speed, 1),
+                    peak_memory=device.peak_memory(),
+                )
                 recorded_at = now
 
     def publish(self, state: str) -> None:

@@ -9,7 +9,7 @@ from harness.envs.names import Family
 from harness.errors import SettingError
 from harness.ranges import NonNegative
 from harness.rules.regularizers import Regularizer
-from harness.settings import Environment, Runner
+from harness.settings import Checkpoints, Environment, Runner
 from harness.tabular.mdp_files import Loaded
 from harness.tabular.mdps import Source
 
@@ -37,6 +37,7 @@ class TabularExperiment:
     source: Source
     noise: Noise | None
     regularizer: Regularizer
+    checkpoints: Checkpoints
 
     family = Family.TABULAR
     protocol = "tabular"

@@ -1,7 +1,6 @@
 """What the launcher needs from a back end."""
 
 import abc
-import importlib.util
 from pathlib import Path
 
 import psutil
@@ -30,13 +29,6 @@ class Backend(abc.ABC):
 
     def close(self) -> None:  # noqa: B027 (most hold nothing)
         """Releases what building it took."""
-
-
-def require_package(package: str, extra: str) -> None:
-    if importlib.util.find_spec(package) is None:
-        raise UserError(
-            f'--backend={extra} needs {package}. In the clone, run: pip install ".[{extra}]"'
-        )
 
 
 def require_shared_locks(base: Path) -> None:

@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+from harness import extras
 from harness.errors import UserError
 from harness.signals import StopRequest
 from runners import devices, processes
-from runners.backends.backend import Backend, require_package
+from runners.backends.backend import Backend
 from runners.devices import Device
 from runners.launch import Launch
 from runners.supervision import Pool
@@ -32,7 +33,7 @@ def keep_ray_on_this_machine() -> Any:
 
 class Ray(Backend):
     def __init__(self, address: str | None, jobs: int | None) -> None:
-        require_package("ray", "ray")
+        extras.require("ray", "ray", "--backend=ray")
         self._address, self._jobs = address or os.environ.get("RAY_ADDRESS"), jobs
         self._ray = self._join()  # Ray forks, which is unsafe once JAX has started.
 

@@ -14,10 +14,11 @@ from concurrent import futures
 from pathlib import Path
 from typing import Any
 
+from harness import extras
 from harness.errors import UserError
 from harness.signals import StopRequest
 from runners import devices, packing, processes
-from runners.backends.backend import Backend, require_package
+from runners.backends.backend import Backend
 from runners.devices import Device
 from runners.launch import Launch
 from runners.supervision import Pool
@@ -76,7 +77,7 @@ def _option(text: str) -> tuple[str, str | bool]:
 
 class Slurm(Backend):
     def __init__(self, settings: Settings, jobs: int | None, base: Path) -> None:
-        require_package("submitit", "slurm")
+        extras.require("submitit", "slurm", "--backend=slurm")
         if missing := [
             name for name in ("sbatch", "squeue", "scancel", "srun") if not shutil.which(name)
         ]:

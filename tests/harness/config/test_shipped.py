@@ -8,7 +8,7 @@ from harness.config.load import load
 from harness.envs.atari import Atari
 from harness.errors import UserError
 from harness.networks.torsos import NatureTorso
-from harness.rules import heads
+from harness.rules import heads, optimizers
 from harness.rules.regularizers import Entropy, Munchausen, Regularizer
 
 C51 = heads.CategoricalHead(51, -10, 10)
@@ -34,7 +34,7 @@ def test_agents_have_the_published_settings(name):
     experiment = config.experiment
     assert experiment.agent == settings.Agent(
         head=head,
-        optimizer=settings.Adam(rate, eps, 0.9, 0.999),
+        optimizer=optimizers.Adam(rate, eps, 0.9, 0.999),
         gamma=0.99,
         update_horizon=horizon,
         double_dqn=False,

@@ -11,7 +11,7 @@ from tiny_runs import tiny_config
 
 from harness import device
 from harness.config.load import load
-from harness.loop import driver, host_driver
+from harness.loop import pacing
 from harness.loop.online import OnlineTrainee
 from harness.loop.pack import Pack
 from harness.loop.program import copies_array
@@ -93,7 +93,7 @@ def test_the_copy_check_notices_a_copy():
 def test_a_tick_is_one_upload_one_call_to_act_and_one_to_learn(copies, updates_per_call, begin):
     trainee = begin(tiny_config(f"Environment.num_envs = {copies}"))
     finish_iteration(trainee)
-    driver, calls = trainee.driver, collections.Counter()
+    driver, calls = trainee.driver._ticker, collections.Counter()
 
     def counted(name, function):
         def call(*arguments):
@@ -116,8 +116,7 @@ def test_a_tick_is_one_upload_one_call_to_act_and_one_to_learn(copies, updates_p
 def test_results_do_not_depend_on_how_time_is_sliced(env, begin, monkeypatch):
     results = []
     for seconds in (0, 100):
-        for module in (host_driver, driver):
-            monkeypatch.setattr(module, "SLICE_SECONDS", seconds)
+        monkeypatch.setattr(pacing, "SLICE_SECONDS", seconds)
         trainee = begin(tiny_config("Environment.num_envs = 3", env=env, agent="rainbow"))
         finish_iteration(trainee)
         results.append((jax.tree.map(np.array, trainee.state), vars(trainee.progress)))

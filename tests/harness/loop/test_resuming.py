@@ -13,7 +13,7 @@ from tiny_runs import assert_same_run, contents, train
 
 from harness import api
 from harness.errors import RunFailedError, RunStoppedError, UserError
-from harness.loop import host_driver
+from harness.loop import pacing
 from harness.storage import files, frames, locks, record
 from harness.storage.checkpoints import CheckpointStore
 from harness.storage.logs import read_metrics
@@ -37,7 +37,7 @@ def finished(unbroken, run):
 
 
 def test_signals_and_crashes_in_training_and_evaluation(run, tmp_path, monkeypatch):
-    monkeypatch.setattr(host_driver, "SLICE_SECONDS", 0)
+    monkeypatch.setattr(pacing, "SLICE_SECONDS", 0)
     monkeypatch.setattr(frames, "CHUNK_BYTES", 100)
     expected = train(tmp_path / "unbroken", *RICH, agent="m_qr_dqn")
     for faults in ({20: "crash"}, {50: "sigterm"}, {130: "sigterm"}, {370: "crash"}):

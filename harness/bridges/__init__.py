@@ -1,0 +1,1 @@
+"""Dopamine, TF-Agents and TensorFlow. Each is imported only when its job is asked for."""

@@ -1,0 +1,132 @@
+"""Dopamine's agent interface over one of ours. Import it through `dopamine.agent_factory`."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from dopamine.jax.agents.dqn.dqn_agent import JaxDQNAgent
+
+from harness import device, seeds
+from harness.agent import building
+from harness.agent.agent import State
+from harness.config.load import Config
+from harness.envs import gymnasium_env
+from harness.envs.step import Spec, Step
+from harness.errors import UserError
+from harness.experiment import Experiment
+from harness.loop import saving
+from harness.loop.blueprint import Blueprint
+from harness.loop.ticker import Ticker
+from harness.storage import folder
+from harness.storage.checkpoints import CheckpointStore
+
+FOLDER = "regrl"  # Within the Runner's checkpoints.
+
+
+class DopamineAgent(JaxDQNAgent):
+    """The Runner says whether an end was terminal only to this base class. None of it is used."""
+
+    def __init__(self, config: Config[Experiment], environment: Any) -> None:
+        self.eval_mode, self.summary_writer = False, None
+        experiment = config.experiment
+        if not isinstance(experiment, Experiment) or experiment.protocol != "reference":
+            raise UserError("Dopamine's Runner plays one environment, with no dataset or table.")
+        self._config, self._spec = config, _spec_of(environment)
+        emulated = getattr(getattr(environment, "environment", None), "unwrapped", None)
+        self._emulator = getattr(emulated, "ale", None)
+        device.start()
+        with config.active():
+            # Clipping is the Runner's to do.
+            trained = building.for_training(experiment, self._spec)
+            self._blueprint = Blueprint(dataclasses.replace(trained, clip_rewards=False))
+            self._training = Ticker(self._blueprint.agent, self._blueprint.shapes)
+            player = building.for_evaluation(experiment, self._spec, 1)
+            self._player, self._evaluation = player.actor, Ticker(player, player.shapes())
+            self.agent_state = self._blueprint.initial_state(experiment.runner.seed)
+        config.refuse(config.unread_by_user_code(lambda: None))
+        self.training_steps = 0
+        self._playing: State | None = None  # In evaluation.
+        self._ending: tuple[float, bool] | None = None  # Stored with the next episode's start.
+        self._store: CheckpointStore | None = None
+
+    def begin_episode(self, observation: np.ndarray) -> np.ndarray:
+        step = self._spec.opening(self._frames(observation))
+        if self._ending and not self.eval_mode:
+            (reward, terminal), self._ending = self._ending, None
+            step = Step(step.frame, np.array([reward]), step.first, np.array([terminal]), None)
+        return self._act(step)
+
+    def step(self, reward: float, observation: np.ndarray) -> np.ndarray:
+        no = np.array([False])
+        return self._act(Step(self._frames(observation), np.array([reward]), no, no, None))
+
+    def end_episode(self, reward: float, terminal: bool = True) -> None:
+        if not self.eval_mode:
+            # Dopamine's Atari wrapper calls the emulator's own time limit terminal too.
+            is_cut_off = self._emulator is not None and self._emulator.game_truncated()
+            self._ending = float(reward), bool(terminal) and not is_cut_off
+            saving.require_finite_loss(self.agent_state)
+
+    def bundle_and_checkpoint(self, checkpoint_dir: str, iteration_number: int) -> dict[str, Any]:
+        store = self._store_in(checkpoint_dir)
+        store.path.parent.mkdir(exist_ok=True)
+        saving.save(store, self.agent_state, self._blueprint.replay, {}, {})
+        settings = self._config.settings
+        return {
+            FOLDER: {"steps": self.training_steps, "ending": self._ending, "settings": settings}
+        }
+
+    def unbundle(
+        self, checkpoint_dir: str, iteration_number: int, bundle: dict[str, Any] | None
+    ) -> bool:
+        """Raises where Dopamine's agents would start again from zero, over the old results."""
+        if not bundle or FOLDER not in bundle:
+            raise UserError(f"{checkpoint_dir} holds another agent's run. Choose another base_dir.")
+        saved, config = bundle[FOLDER], self._config
+        folder.require_same(
+            Path(checkpoint_dir), saved["settings"], config.settings, config.defaults
+        )
+        store, replay = self._store_in(checkpoint_dir), self._blueprint.replay
+        if (restored := saving.restore(store, self.agent_state, replay, saved["steps"])) is None:
+            raise UserError(f"{store.path} has no checkpoint of iteration {iteration_number}.")
+        self.agent_state, _ = restored
+        self.training_steps, self._ending = saved["steps"], saved["ending"]
+        return True
+
+    def _act(self, step: Step) -> np.ndarray:
+        if self.eval_mode:
+            state = self._playing = self._evaluation.tick(self._playing or self._fresh(), step, 0)
+        else:
+            self._playing = None  # It shares the weights, whose buffers an update uses up.
+            state = self._training.tick(self.agent_state, step, self.training_steps)
+            self.agent_state, self.training_steps = state, self.training_steps + int(step.played)
+        return np.array(state.actor.actions)[0]
+
+    def _fresh(self) -> State:
+        seed, steps = self._config.experiment.runner.seed, self.training_steps
+        key = jnp.array(seeds.key(seed, seeds.Stream.EVALUATION, steps))
+        return State(self.agent_state.params, self._player.init(key, steps))
+
+    def _frames(self, observation: np.ndarray) -> np.ndarray:
+        return np.asarray(observation, self._spec.frame_dtype).reshape(1, *self._spec.frame_shape)
+
+    def _store_in(self, checkpoint_dir: str) -> CheckpointStore:
+        if "://" in checkpoint_dir:
+            raise UserError(f"regrl cannot save to {checkpoint_dir}. Give a local base_dir.")
+        self._store = self._store or CheckpointStore(Path(checkpoint_dir, FOLDER))
+        return self._store
+
+
+def _spec_of(environment: Any) -> Spec:
+    """The spaces may be Gym's or Gymnasium's."""
+    seen, actions = environment.observation_space, environment.action_space
+    if not hasattr(actions, "n") or not hasattr(seen, "high"):
+        raise UserError(
+            f"Dopamine's Runner needs Box observations and Discrete actions, not {seen} and "
+            f"{actions}."
+        )
+    shape = seen.shape[:2] if seen.shape[2:] == (1,) else seen.shape
+    # The Runner never shows an agent the observation on which an episode ends.
+    return Spec(shape, gymnasium_env.frame_type(seen), int(actions.n), has_last_frame=False)

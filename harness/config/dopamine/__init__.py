@@ -1,0 +1,1 @@
+"""Dopamine's gin files, read without Dopamine."""

@@ -1,0 +1,99 @@
+"""Statements in Dopamine's dialect, replaced in place by ours."""
+
+import collections
+import dataclasses
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from harness.config import shipped
+from harness.config.dopamine import settings, vocabulary
+from harness.config.dopamine.reading import Reading
+from harness.config.statements import Binding, Import, Opened, Statement
+from harness.errors import UserError, suggest
+
+_IMPORTS = ("dopamine.", "flax.", "gin.tf.", "tensorflow.")
+
+
+class Translation(NamedTuple):
+    statements: list[Statement]
+    read: list[Binding]  # In Dopamine's dialect, like the next.
+    unread: list[Binding]  # Those that the user added, and Dopamine would silently ignore.
+
+
+def chooses_agent(statement: Statement) -> bool:
+    return isinstance(statement, Binding) and _bare(statement).key == settings.AGENT_NAME
+
+
+def translate(statements: Sequence[Statement]) -> Translation:
+    """Changes nothing unless `create_agent.agent_name` is bound."""
+    if not (choices := [s for s in statements if isinstance(s, Binding) and chooses_agent(s)]):
+        return Translation(list(statements), [], [])
+    _refuse_second_experiment(statements, choices[-1])
+    kept = [s for s in statements if not (isinstance(s, Import) and _is_dopamines_import(s))]
+    bared = [_bare(s) if isinstance(s, Binding) else s for s in kept]
+    theirs = [s for s in bared if isinstance(s, Binding) and (_is_theirs(s) or not s.field)]
+    settings.derive(reading := Reading(theirs))
+
+    exempt = {choice.file for choice in choices} - {None}
+    derived = collections.defaultdict(list)
+    for key, (value, source) in reading.derived:
+        name, _, field = key.partition(".")
+        place = source.place if source else choices[-1].place
+        must_be_read = bool(source and source.file not in exempt)
+        derived[id(source)].append(Binding("", name, field, value, place, must_be_read))
+
+    result = Translation(list(derived[id(None)]), [], [])
+    for statement in bared:
+        if not isinstance(statement, Binding) or not _is_theirs(statement):
+            is_spent = isinstance(statement, Binding) and statement.key in reading.asked
+            result.statements.append(_exempted(statement) if is_spent else statement)
+        elif statement.key in reading.asked or _is_without_effect(statement):
+            result.statements.extend(derived[id(statement)])
+            result.read.append(statement)
+        else:
+            _refuse_if_unknown(statement)
+            result.unread.extend([statement] * (statement.file not in exempt))
+    return result
+
+
+def _bare(binding: Binding) -> Binding:
+    """Without the modules that Dopamine's files put before a name."""
+    name = binding.name.rpartition(".")[2]
+    is_known = binding.field and name in vocabulary.NAMES
+    return dataclasses.replace(binding, name=name) if is_known else binding
+
+
+def _exempted(statement: Statement) -> Statement:
+    assert isinstance(statement, Binding)
+    return dataclasses.replace(statement, must_be_read=False)
+
+
+def _is_dopamines_import(statement: Import) -> bool:
+    return f"{statement.module}.".startswith(_IMPORTS)
+
+
+def _is_theirs(binding: Binding) -> bool:
+    if binding.file in shipped.FILES or not binding.field:
+        return False
+    if binding.name in vocabulary.IN_BOTH_DIALECTS:  # Most of their fields mean the same in ours.
+        fields = vocabulary.FIELDS.get(binding.name, "").split()
+        return binding.field in fields or _is_without_effect(binding)
+    return binding.name in vocabulary.NAMES
+
+
+def _is_without_effect(binding: Binding) -> bool:
+    return binding.field in vocabulary.WITHOUT_EFFECT.get(binding.name, "").split()
+
+
+def _refuse_if_unknown(binding: Binding) -> None:
+    """Even in Dopamine's own file, since Dopamine would refuse it too, or else act on it."""
+    if binding.field not in (known := vocabulary.FIELDS.get(binding.name, "").split()):
+        hint = suggest(binding.key, (f"{binding.name}.{field}" for field in known))
+        raise UserError(f"{binding.place}: {binding.key} has no equivalent here.{hint}")
+
+
+def _refuse_second_experiment(statements: Sequence[Statement], choice: Binding) -> None:
+    for file in statements:
+        if isinstance(file, Opened) and (file.is_saved_config or file.path in shipped.EXPERIMENTS):
+            reason = shipped.RIVALS[shipped.EXPERIMENTS]
+            raise UserError(f"{choice.place}: Dopamine's agent and {file.path.name} {reason}")

@@ -1,0 +1,80 @@
+"""Times regrl's commands while they learn, and Dopamine's agents beside them if it is installed.
+
+python -m runners.bench [--mode=quick|short|full] [--cases=REGEX] [--out=FILE.json]
+"""
+
+import math
+import re
+import time
+from pathlib import Path
+
+from absl import flags
+
+from harness import cli, machine
+from harness.console import say
+from harness.errors import RunFailedError, UserError
+from harness.storage import files
+from runners import devices
+from runners.benchmark import cases, results, timing
+from runners.benchmark.cases import Case, Mode
+from runners.benchmark.results import Result
+
+MODE = flags.DEFINE_enum_class("mode", None, Mode, "Short ends within 8 minutes. By default, full.")
+CASES = flags.DEFINE_string("cases", "", "Only the cases whose names this expression finds.")
+ROUNDS = flags.DEFINE_integer(
+    "rounds", 1, "Launches of each case, in turn with Dopamine's.", 1, 100
+)
+OUT = flags.DEFINE_string("out", None, "A JSON file for every sample.")
+
+SHORT_SECONDS = 8 * 60 - 15  # Stopping takes the rest.
+_WINDOWS = {
+    Mode.QUICK: timing.Windows(3, seconds=1),
+    Mode.SHORT: timing.Windows(3, seconds=2),
+    Mode.FULL: timing.Windows(4, seconds=2),
+}
+
+
+def main(arguments: list[str]) -> None:
+    if arguments:
+        raise UserError(f"Unexpected argument {arguments[0]}. Choose cases with --cases.")
+    mode = Mode.FULL if MODE.value is None else MODE.value
+    deadline = time.time() + (SHORT_SECONDS if mode == Mode.SHORT else math.inf)
+    out = Path(OUT.value).expanduser() if OUT.value else None
+    if out and (out.exists() or not out.parent.is_dir()):
+        raise UserError(f"--out: {out} must be a new file in a folder that exists.")
+    device = devices.Probe().result()[0]
+    setup = results.setup(device)
+    measured = [Result(case) for case in _chosen(mode, device.platform != "cpu")]
+    try:
+        for result in measured * ROUNDS.value:
+            windows = _WINDOWS[mode]._replace(deadline=deadline)
+            timing.measure(result.case, windows, result.ours, rival=False)
+            if result.case.has_rival and results.has_rival():
+                timing.measure(result.case, windows, result.rival, rival=True)
+            say("  ".join(filter(None, results.cells(result))))
+            if out:
+                files.write_json(out, {"setup": setup, "results": measured})
+    except timing.OutOfTimeError:
+        say("The 8 minutes are over. Empty rows were not reached.")
+    finally:  # After Ctrl-C, too.
+        print(", ".join(f"{name} {value}" for name, value in setup.items()), end="\n\n")
+        print(*results.table(measured), sep="\n")
+    if any(result.ours.error for result in measured):
+        raise RunFailedError("Some cases failed.")
+
+
+def _chosen(mode: Mode, is_gpu: bool) -> list[Case]:
+    offered = [
+        case for case in cases.all_cases(is_gpu, machine.available_cores()) if case.mode <= mode
+    ]
+    try:
+        chosen = [case for case in offered if re.search(CASES.value, case.name)]
+    except re.error as error:
+        raise UserError(f"--cases is not a regular expression: {error}.") from error
+    if not chosen:
+        raise UserError(f"--cases finds none of: {'; '.join(case.name for case in offered)}.")
+    return chosen
+
+
+if __name__ == "__main__":
+    cli.run(main)

@@ -1,0 +1,126 @@
+"""The commands to time, in the order of their importance."""
+
+import dataclasses
+import enum
+from collections.abc import Iterator
+
+
+class Mode(enum.IntEnum):
+    """Each has the cases of those before it."""
+
+    QUICK = 0
+    SHORT = 1
+    FULL = 2
+
+
+@dataclasses.dataclass(frozen=True)
+class Case:
+    name: str
+    mode: Mode
+    gin_files: tuple[str, ...]
+    bindings: tuple[str, ...]
+    runs: int = 1  # More than one go through `runners.suite`.
+    is_atari: bool = False
+    has_rival: bool = False  # Its bindings are in Dopamine's dialect, and Dopamine gets them too.
+    is_timed: bool = True  # If not, it is only started and stopped.
+    has_cold_cache: bool = False
+    has_full_replay: bool = False
+    xla_flags: str = ""
+
+
+LEARNING_STARTS = 200  # In agent steps, in every case.
+_GAME = "Qbert"
+_CUDA_GRAPHS = "--xla_gpu_enable_command_buffer=+CONVOLUTION,+WHILE"
+
+# Iterations are so long that none ends, and ε falls at once.
+_ENDLESS = ("Runner.num_iterations = 1", "Runner.training_steps = 100_000_000")
+_LEARNING = (*_ENDLESS, f"Agent.min_replay_history = {LEARNING_STARTS}")
+_RIVALS = {
+    "dqn": ("jax_dqn", "JaxDQNAgent", ()),
+    "c51": ("jax_rainbow", "JaxRainbowAgent", ("replay_scheme = 'uniform'",)),
+    "iqn": (
+        "jax_implicit_quantile",
+        "JaxImplicitQuantileAgent",
+        ("update_horizon = 3", "num_tau_samples = 64", "num_tau_prime_samples = 64"),
+    ),
+}
+_CARTPOLE = (  # At the sizes of Dopamine's dqn_cartpole.gin.
+    "TrainRunner.create_environment_fn = @create_gym_environment",
+    "create_gym_environment.environment_name = 'CartPole'",
+    "Runner.max_steps_per_episode = 200",
+    "JaxDQNAgent.observation_shape = %gym_lib.CARTPOLE_OBSERVATION_SHAPE",
+    "JaxDQNAgent.observation_dtype = %jax_networks.CARTPOLE_OBSERVATION_DTYPE",
+    "JaxDQNAgent.stack_size = 1",
+    "JaxDQNAgent.network = @ClassicControlDQNNetwork",
+    "JaxDQNAgent.target_update_period = 100",
+    "ReplayBuffer.max_capacity = 50_000",
+    "ReplayBuffer.batch_size = 128",
+)
+_ATARI = (
+    f"create_atari_environment.game_name = '{_GAME}'",
+    "ReplayBuffer.max_capacity = 1_000_000",
+    "PrioritizedSamplingDistribution.max_capacity = 1_000_000",
+    "ReplayBuffer.batch_size = 32",
+)
+
+
+def _against_dopamine(name: str, mode: Mode, agent: str, task: tuple[str, ...] = _ATARI) -> Case:
+    short_name, owner, own = _RIVALS[agent]
+    own += (f"min_replay_history = {LEARNING_STARTS}", "epsilon_decay_period = 1")
+    bindings = (
+        f"create_agent.agent_name = '{short_name}'",
+        "create_runner.schedule = 'continuous_train'",
+        *(f"{owner}.{binding}" for binding in own),
+        *_ENDLESS,
+        *task,
+    )
+    return Case(name, mode, (), bindings, is_atari=task is _ATARI, has_rival=True)
+
+
+def _atari(name: str, mode: Mode, files: str, *bindings: str) -> Case:
+    own = (*_LEARNING, "Agent.epsilon_decay_period = 1", f"Environment.name = '{_GAME}'", *bindings)
+    return Case(name, mode, _paths(files), own, is_atari=True)
+
+
+def _other(name: str, mode: Mode, files: str, *bindings: str) -> Case:
+    return Case(name, mode, _paths(files), bindings)
+
+
+def _paths(stems: str) -> tuple[str, ...]:
+    return tuple(f"gin/{stem}.gin" for stem in stems.split())
+
+
+def all_cases(is_gpu: bool, cores: int) -> Iterator[Case]:
+    quick, short, full = Mode
+    replace = dataclasses.replace
+    yield (dqn := _against_dopamine("dqn", quick, "dqn"))
+    yield (fast := _atari("m_dqn, fast", quick, "m_dqn fast"))
+    for runs in (n for n in (8, 4, 2) if n <= cores):
+        mode = short if 2 * runs > min(cores, 8) else full
+        yield replace(fast, name=f"m_dqn, fast, {runs} packed", mode=mode, runs=runs)
+        yield replace(dqn, name=f"dqn, {runs} packed", mode=mode, runs=runs)
+    yield _against_dopamine("c51", short, "c51")
+    yield _against_dopamine("iqn", short, "iqn")
+    yield _atari("m_iqn, fast", short, "m_iqn fast")
+    if is_gpu:
+        yield replace(fast, name="m_dqn, fast, CUDA graphs", mode=short, xla_flags=_CUDA_GRAPHS)
+    narrow = "Network.precision = 'bfloat16'"
+    yield _atari("m_dqn, fast, bfloat16", short if is_gpu else full, "m_dqn fast", narrow)
+    yield _against_dopamine("dqn, CartPole, 2 × 512", quick, "dqn", _CARTPOLE)
+
+    yield _atari("qr_dqn", full, "qr_dqn")
+    yield _atari("rainbow", full, "rainbow")
+    for agent in ("dqn", "c51", "qr_dqn", "iqn"):
+        yield _atari(f"m_{agent}", full, f"m_{agent}")
+        yield _atari(f"{agent}+kl", full, f"{agent} regularizers/kl")
+    yield replace(_atari("dqn, full replay", full, "dqn"), has_full_replay=True)
+    cold = replace(dqn, name="dqn, cold cache", mode=full, has_rival=False)
+    yield replace(cold, is_timed=False, has_cold_cache=True)
+
+    yield _other("m_dqn, MinAtar", short, "m_dqn envs/minatar", *_LEARNING)
+    yield (classic := _other("dqn, CartPole", full, "dqn envs/classic", *_LEARNING))
+    yield replace(classic, name="dqn, CartPole, 16 seeds", runs=16)
+    yield _other("sac, Pendulum", full, "sac", *_LEARNING)
+    yield _other("backward_kl, CartPole", full, "batch/backward_kl", *_ENDLESS)
+    lab = "tabular envs/garnets regularizers/kl"
+    yield _other("kl, 100 Garnets", full, lab, "Runner.num_iterations = 100_000")

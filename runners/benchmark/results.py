@@ -1,0 +1,84 @@
+"""The benchmark's samples as a Markdown table."""
+
+import dataclasses
+import importlib.metadata
+import importlib.util
+import re
+import statistics
+from collections.abc import Sequence
+from pathlib import Path
+
+from harness import machine
+from harness.storage import record
+from runners.benchmark.cases import Case
+from runners.benchmark.timing import Samples
+from runners.devices import Device
+
+SUITE_STEPS = 60 * 200 * 250_000  # One seed of the 60 games.
+_HEADER = (
+    *("Case", "Steps/s", "Dopamine's", "Ratio", "Suite, hours"),
+    *("Start, s", "Dopamine's", "Stop, s", "Peak GB"),
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Result:
+    case: Case
+    ours: Samples = dataclasses.field(default_factory=Samples)
+    rival: Samples = dataclasses.field(default_factory=Samples)
+
+
+def has_rival() -> bool:
+    return importlib.util.find_spec("dopamine") is not None
+
+
+def setup(device: Device) -> dict[str, str]:
+    processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return {
+        "device": device.kind,
+        "processor": f"{machine.available_cores()} × {processor[1] if processor else 'unnamed'}",
+        "memory": f"{machine.total_memory() / 1e9:.0f} GB",
+        **record.package_versions(),
+        "dopamine-rl": importlib.metadata.version("dopamine-rl") if has_rival() else "absent",
+        "commit": record.git_commit() or "none",
+    }
+
+
+def table(results: Sequence[Result]) -> list[str]:
+    rows = [_HEADER, ("---",) * len(_HEADER), *map(cells, results)]
+    lines = [*(f"| {' | '.join(row)} |" for row in rows), ""]
+    lines.append("Each cell is a median. Brackets hold the lowest and highest window.")
+    for result in results:
+        name, ours, rival = result.case.name, result.ours, result.rival
+        if ours.full_save_seconds:
+            lines.append(f"{name}: saving all of it took {_median(ours.full_save_seconds)} s.")
+        lines += [f"{name} failed: {ours.error}"] * bool(ours.error)
+        lines += [f"{name} failed in Dopamine: {rival.error}"] * bool(rival.error)
+    return lines
+
+
+def cells(result: Result) -> tuple[str, ...]:
+    ours, rival = result.ours, result.rival
+    ratio = hours = ""
+    if ours.steps_per_second:
+        rate = statistics.median(ours.steps_per_second)
+        hours = f"{SUITE_STEPS / rate / 3600:,.0f}" * result.case.is_atari
+        if rival.steps_per_second:
+            ratio = f"{rate / statistics.median(rival.steps_per_second):.2f}"
+    return (
+        result.case.name,
+        *(_rate(ours.steps_per_second), _rate(rival.steps_per_second), ratio, hours),
+        *map(_median, (ours.start_seconds, rival.start_seconds, ours.stop_seconds)),
+        _median([size / 1e9 for size in ours.peak_memory]),
+    )
+
+
+def _median(samples: Sequence[float]) -> str:
+    return f"{statistics.median(samples):.1f}" if samples else ""
+
+
+def _rate(samples: Sequence[float]) -> str:
+    if not samples:
+        return ""
+    figures = statistics.median(samples), min(samples), max(samples)
+    return "{} [{}, {}]".format(*(f"{x:,.{int(figures[0] < 20)}f}" for x in figures))
