@@ -8,20 +8,21 @@ setup: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml requirements.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet -r requirements.txt
+	$(BIN)/pip install --quiet --no-compile -r requirements.txt
 	touch $@
 
 # The demo is small enough that a CPU beats a GPU, and so needs no CUDA install.
 demo: export JAX_PLATFORMS = cpu
 demo: setup
-	$(BIN)/python -m harness.run --gin_files=gin/m_iqn.gin --gin_files=gin/envs/classic.gin --base_dir=runs/demo
-	$(BIN)/python -m harness.evaluate runs/demo --episodes=20 --video=runs/demo/episode.mp4
-	$(BIN)/python -m analysis.report runs/demo --out=runs/demo_report
+	$(BIN)/python -m runners.suite --agents=dqn,m_dqn --envs=CartPole-v1,Acrobot-v1 --seeds=0-3 \
+		--gin_files=gin/envs/classic.gin --base_dir=runs/demo
+	$(BIN)/python -m analysis.report runs/demo --last=5 --out=runs/demo_report
 
 test: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 	$(BIN)/pytest --numprocesses=2
 
 test-slow: setup

@@ -11,7 +11,7 @@ import pandas as pd
 
 from analysis import identity, statistics
 from analysis.normalization import Normalization
-from analysis.runs import Note, Run, Topic
+from analysis.runs import Note, Run, Topic, frames_text
 from harness import games
 
 PROFILE_POINTS = 101
@@ -48,8 +48,13 @@ class Comparison:
         return dict(runs)
 
     @cached_property
+    def typical_runs(self) -> dict[str, Run]:
+        """One of each agent, whose origin, protocol and settings its other runs share."""
+        return {agent: runs[0] for agent, runs in self.runs_of.items()}
+
+    @cached_property
     def protocols(self) -> dict[str, str]:
-        return {agent: runs[0].protocol for agent, runs in self.runs_of.items()}
+        return {agent: run.protocol for agent, run in self.typical_runs.items()}
 
     @cached_property
     def notes(self) -> pd.DataFrame:
@@ -192,10 +197,14 @@ class Comparison:
         is_offline = all(run.is_offline for run in self.scored)
         return "Steps" if is_offline and not games.SUITE.keys() & self.all_games else "Frames"
 
+    @property
+    def length_text(self) -> str:
+        return frames_text(self.frames or 0, self.time_unit.lower())
+
     @cached_property
     def sweeps(self) -> pd.DataFrame:
         """parameter, series, setting, agent: each series is agents that differ in it alone."""
-        firsts = [runs[0] for runs in self.runs_of.values() if runs[0].settings]
+        firsts = [run for run in self.typical_runs.values() if run.settings]
         series: dict[tuple[str, frozenset[tuple[str, str]]], dict[str, str]] = {}
         for run, settings in zip(firsts, identity.comparable_settings(firsts), strict=True):
             for key, value in settings.items():

@@ -63,8 +63,7 @@ def with_distinct_agents(runs: Sequence[Run], notes: list[Note]) -> list[Run]:
             alike = [run for run in own if run.origin == origin]
             settings = comparable_settings(alike)
             protocols = {run.protocol for run in alike}
-            keys = sorted({key for one in settings for key in one})
-            differing = [key for key in keys if len({one.get(key) for one in settings}) > 1]
+            differing = _differing(alike, settings)
             for run, one in zip(alike, settings, strict=True):
                 marks = [str(origin)] * (len(origins) > 1)
                 marks += [run.protocol] * (len(protocols) > 1 and not differing)
@@ -74,6 +73,16 @@ def with_distinct_agents(runs: Sequence[Run], notes: list[Note]) -> list[Run]:
         if len(kinds := dict.fromkeys(names)) > 1:
             notes.append(Note(Topic.SPLIT, f"{label} is shown as {' and '.join(kinds)}"))
     return result
+
+
+def _differing(runs: Sequence[Run], settings: Sequence[dict[str, str]]) -> list[str]:
+    """A run from before a setting existed had it, in effect, at its default."""
+    chosen = {key for run in runs for key in run.settings.keys() - run.at_default}
+    return [
+        key
+        for key in sorted({key for one in settings for key in one})
+        if len({one.get(key) for one in settings if key in one or key in chosen}) > 1
+    ]
 
 
 def without_duplicates(runs: Sequence[Run], notes: list[Note]) -> list[Run]:

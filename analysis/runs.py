@@ -36,6 +36,7 @@ class Run:
     state: State = State.FINISHED
     error: str | None = None
     settings: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    at_default: frozenset[str] = frozenset()  # Of those settings.
     has_own_step_limit: bool = True
     is_offline: bool = False
     logged: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)  # Other metrics.
@@ -85,6 +86,6 @@ def mark_short_runs(runs: Sequence[Run]) -> list[Run]:
     ]
 
 
-def frames_text(frames: int) -> str:
+def frames_text(frames: int, unit: str = "frames") -> str:
     is_round = frames and frames % 1_000_000 == 0
-    return f"{frames // 1_000_000}M frames" if is_round else f"{frames:,} frames"
+    return f"{frames // 1_000_000}M {unit}" if is_round else f"{frames:,} {unit}"

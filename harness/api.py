@@ -4,8 +4,8 @@ import contextlib
 from collections.abc import Sequence
 from pathlib import Path
 
-from harness import kinds, lifecycle
 from harness.config import load as configs
+from harness.loop import kinds, lifecycle
 from harness.loop.pack import Pack
 from harness.saved_run import SavedRun
 from harness.storage import folder

@@ -38,7 +38,8 @@ def main(arguments: list[str]) -> None:
     for name, sources in _APPLY_TO.items():
         if flags.FLAGS[name].present and given[0] not in sources:
             raise UserError(f"--{name} has no effect with --{given[0]}.")
-    from harness.datasets import making, minari_format  # Here, so that --help need not wait.
+    from harness import making
+    from harness.datasets import minari_format  # Here, so that --help need not wait.
 
     minari_format.check_free(out := Path(OUT.value).expanduser())
     how_many = making.Amount(EPISODES.value, SEED.value, MAX_STEPS.value)

@@ -8,6 +8,8 @@ from typing import Any
 
 from harness.errors import UserError
 
+_LOG_LEVEL = "TF_CPP_MIN_LOG_LEVEL"
+
 
 def require(package: str, extra: str, job: str) -> None:
     if importlib.util.find_spec(package) is None:
@@ -18,7 +20,9 @@ def tensorflow(job: str) -> Any:
     """It is kept off the GPUs, whose memory belongs to JAX, unless the user has started it."""
     require("tensorflow", "tensorflow", job)
     if "tensorflow" not in sys.modules:
-        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+        _choose_keras()
+        if os.environ.get(_LOG_LEVEL, "1") == "1":  # JAX's choice, at which TensorFlow is noisy.
+            os.environ[_LOG_LEVEL] = "3"
         importlib.import_module("tensorflow").config.set_visible_devices([], "GPU")
     return sys.modules["tensorflow"]
 
@@ -30,14 +34,12 @@ def tf_agents(job: str) -> None:
             'run: pip install ".[tf-agents]" && pip install --no-deps tf-agents==0.18.0'
         )
     require("tf_agents", "tf-agents", job)
-    _choose_keras_2()
     tensorflow(job)
 
 
 def users_module(name: str) -> Any:
     """It may import TF-Agents, which needs a setting first, or else the install command."""
-    if importlib.util.find_spec("tf_agents"):
-        _choose_keras_2()
+    _choose_keras()
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:
@@ -46,6 +48,7 @@ def users_module(name: str) -> Any:
         raise
 
 
-def _choose_keras_2() -> None:
-    """TF-Agents does not import beside Keras 3."""
-    os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")
+def _choose_keras() -> None:
+    """TF-Agents needs Keras 2, and the choice is made when TensorFlow is first imported."""
+    if importlib.util.find_spec("tf_agents"):
+        os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")

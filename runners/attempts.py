@@ -6,7 +6,8 @@ An attempt is written down as a crash before it begins, since a dying process wr
 import dataclasses
 from pathlib import Path
 
-from harness.storage import files, folder
+from harness import files
+from harness.storage import folder
 
 FILE_NAME = "attempts.json"
 LOG = "log.txt"

@@ -10,10 +10,9 @@ from pathlib import Path
 
 from absl import flags
 
-from harness import cli, machine
+from harness import cli, files, machine
 from harness.console import say
 from harness.errors import RunFailedError, UserError
-from harness.storage import files
 from runners import devices
 from runners.benchmark import cases, results, timing
 from runners.benchmark.cases import Case, Mode

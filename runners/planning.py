@@ -6,12 +6,13 @@ import math
 from collections.abc import Hashable, Sequence
 from pathlib import Path
 
-from harness import games, kinds, lifecycle
+from harness import games
 from harness.config import load, statements, values
 from harness.config.load import Config
 from harness.config.statements import Binding, Statement
 from harness.errors import UserError
 from harness.footprint import Footprint
+from harness.loop import kinds, lifecycle
 from harness.storage import folder, record
 from runners import grid
 

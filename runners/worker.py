@@ -16,8 +16,9 @@ from pathlib import Path
 import jax
 import msgspec
 
-from harness import cli, console, device, kinds
+from harness import cli, console, device
 from harness.config import load, statements
+from harness.loop import kinds
 from harness.loop.pack import Blueprints, Pack
 from harness.loop.seed_batch import SeedBatch
 from harness.signals import StopRequest

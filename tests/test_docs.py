@@ -1,4 +1,3 @@
-import dataclasses
 import re
 import subprocess
 import sys
@@ -6,10 +5,8 @@ from pathlib import Path
 
 import tiny_runs
 
-from harness import api
-from harness.config.experiments import SECTIONS, SWITCHED
-from harness.config.values import to_gin
-from harness.datasets import making
+from harness import api, making
+from harness.config import reference
 from harness.storage import logs
 
 ROOT = Path(__file__).parents[1]
@@ -19,16 +16,9 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
-def test_the_settings_page_has_every_binding_with_its_default():
-    expected = {f"{section.__name__}.enabled": "False" for section in SWITCHED}
-    for section in (*SECTIONS, *SWITCHED):
-        for field in dataclasses.fields(section):
-            default = "" if field.default is dataclasses.MISSING else to_gin(field.default)
-            if type(field.default) in SECTIONS:
-                default = f"@{type(field.default).__name__}()"
-            expected[f"{section.__name__}.{field.name}"] = default
-    page = (ROOT / "docs/settings.md").read_text()
-    assert dict(re.findall(r"^\| `(\S+)` \| `?([^`|]*)`? ?\|", page, re.MULTILINE)) == expected
+def test_the_settings_page_is_the_generated_one():
+    assert (ROOT / "docs/settings.md").read_text() == reference.page()
+    assert "| `Agent.gamma` | `0.99` | Number ≥ 0 and ≤ 1 | The discount. |" in reference.page()
 
 
 def test_the_examples_of_own_code_and_the_api_run(tmp_path):

@@ -39,6 +39,7 @@ def read(path: Path) -> Run:
         state=State.FINISHED if is_whole else unfinished,
         error=saved.error,
         settings=settings,
+        at_default=frozenset(saved.at_default),
         has_own_step_limit=step_limit == str(saved.own_step_limit),
         is_offline=saved.protocol == "offline",
         logged={

@@ -6,9 +6,10 @@ from pathlib import Path
 
 from analysis.inputs import dopamine, dopamine_logs, folders, score_files
 from analysis.runs import Note, Run, Topic, mark_short_runs
+from harness import files
 from harness.errors import UserError
 from harness.sheets import layout
-from harness.storage import files, folder, record
+from harness.storage import folder, record
 
 
 def read(paths: Sequence[Path], frames_per_iteration: int, notes: list[Note]) -> list[Run]:

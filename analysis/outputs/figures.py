@@ -15,7 +15,6 @@ from analysis.outputs import inner_figures, style
 from analysis.outputs.markup import wrap
 from analysis.outputs.style import Looks
 from analysis.outputs.tables import METRIC_TITLES
-from analysis.runs import frames_text
 from harness.console import count_text
 
 MAX_IMPROVEMENT_PANELS = 24
@@ -172,7 +171,7 @@ KINDS = (
 
 
 def _scope(comparison: Comparison) -> str:
-    frames = f", {frames_text(comparison.frames)}" if comparison.frames else ""
+    frames = f", {comparison.length_text}" if comparison.frames else ""
     if frames and any(run.frames is None for run in comparison.scored):
         frames += " where stated"
     return count_text(len(comparison.games), "game") + frames

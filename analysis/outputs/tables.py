@@ -9,7 +9,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from analysis.comparison import Comparison
-from analysis.runs import Origin, frames_text
+from analysis.runs import Origin
 from analysis.statistics import CONFIDENCE
 from harness import games
 from harness.console import count_text
@@ -89,7 +89,7 @@ def per_game(comparison: Comparison) -> Table:
 
 def conditions(comparison: Comparison) -> list[str]:
     """What was compared: the games, normalisation, scores, frame count and protocol."""
-    scale, firsts = comparison.normalization, [runs[0] for runs in comparison.runs_of.values()]
+    scale, firsts = comparison.normalization, list(comparison.typical_runs.values())
     by_protocol = collections.defaultdict(list)
     for agent, protocol in comparison.protocols.items():
         by_protocol[protocol].append(agent)
@@ -97,7 +97,7 @@ def conditions(comparison: Comparison) -> list[str]:
 
     phase = _PHASES[comparison.phase]
     window = "last iteration" if comparison.last == 1 else f"last {comparison.last} iterations"
-    at = f" at {frames_text(comparison.frames)}" if comparison.frames else ""
+    at = f" at {comparison.length_text}" if comparison.frames else ""
     imported = [run.agent for run in firsts if run.origin == Origin.CSV]
     returns = "returns" if len(imported) == len(firsts) else f"{phase} returns"
     scores = f"Scores: mean {returns} of the {window}{at}."

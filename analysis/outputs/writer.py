@@ -11,8 +11,8 @@ import pandas as pd
 from analysis.comparison import Comparison
 from analysis.outputs import markup, tables
 from analysis.runs import Origin
+from harness import files
 from harness.errors import UserError
-from harness.storage import files
 
 PAGE = "report.html"
 FIGURES = "figures"
@@ -64,7 +64,7 @@ def _replace_report(out: Path, contents: dict[str, bytes]) -> None:
 
 
 def _frames(comparison: Comparison) -> dict[str, pd.DataFrame]:
-    firsts = {agent: runs[0] for agent, runs in comparison.runs_of.items()}
+    firsts = comparison.typical_runs
     per_game = comparison.per_game
     per_game = per_game.assign(
         in_aggregates=per_game.game.isin(comparison.games),

@@ -6,10 +6,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from harness import extras
+from harness import extras, files
 from harness.networks import layers
 from harness.saved_run import SavedRun
-from harness.storage import files
 
 
 def write(run: SavedRun, out: Path) -> list[str]:

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from harness import extras
-from harness.api import SavedRun
 from harness.datasets import collection
 from harness.envs import gymnasium_env, tf_agents_env
 from harness.envs.step import Spec
 from harness.errors import UserError
+from harness.saved_run import SavedRun
 
 extras.tf_agents("A PyPolicy")
 

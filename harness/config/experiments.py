@@ -21,36 +21,31 @@ from harness.tabular.settings import Noise, Tabular, TabularExperiment
 
 AnyExperiment = Experiment | TabularExperiment
 
-SECTIONS = (
-    settings.Runner,
-    settings.Environment,
-    Atari,
-    settings.Agent,
-    optimizers.Adam,
-    optimizers.RMSProp,
-    settings.ReplayBuffer,
-    settings.Network,
-    settings.PolicyNetwork,
-    settings.Checkpoints,
-    Evaluation,
-    penalties.Shannon,
-    penalties.Mellowmax,
-    penalties.Tsallis,
-    heads.ScalarHead,
-    heads.CategoricalHead,
-    heads.QuantileHead,
-    heads.ImplicitQuantileHead,
-    torsos.NatureTorso,
-    torsos.ImpalaTorso,
-    torsos.MinAtarTorso,
-    torsos.MLPTorso,
-    Garnet,
-    Gridworld,
-    mdp_files.MDPFile,
-    Noise,
-)
 _REGULARIZERS = (Entropy, KL, Munchausen, Averaging)
-SWITCHED = (*_REGULARIZERS, ActorCritic, Tabular, Dataset, Objective)
+TOPICS: dict[str, tuple[type, ...]] = {
+    "The run": (settings.Runner, settings.Checkpoints),
+    "The environment": (settings.Environment, Atari),
+    "The agent": (settings.Agent, optimizers.Adam, optimizers.RMSProp, settings.ReplayBuffer),
+    "Regularizers": (
+        *(*_REGULARIZERS, Evaluation, settings.PolicyNetwork),
+        *(penalties.Shannon, penalties.Mellowmax, penalties.Tsallis),
+    ),
+    "Heads": (
+        *(heads.ScalarHead, heads.CategoricalHead),
+        *(heads.QuantileHead, heads.ImplicitQuantileHead),
+    ),
+    "Networks": (
+        *(settings.Network, torsos.NatureTorso, torsos.ImpalaTorso),
+        *(torsos.MinAtarTorso, torsos.MLPTorso),
+    ),
+    "Continuous actions": (ActorCritic,),
+    "The tabular lab": (Tabular, Noise, Garnet, Gridworld, mdp_files.MDPFile),
+    "Datasets and objectives": (Dataset, Objective),
+}
+SWITCHED = (*_REGULARIZERS, ActorCritic, Tabular, Dataset, Objective)  # Off at first.
+SECTIONS = tuple(
+    section for topic in TOPICS.values() for section in topic if section not in SWITCHED
+)
 
 # A file that binds one of these is named in the run's label.
 AGENT_CHOICES = {"Agent.head", "Tabular.enabled", "Objective.enabled"}
@@ -190,6 +185,7 @@ def _objective(binder: Binder) -> Objective:
         **dict.fromkeys(("estimate", "entropy_term", "gradient_through_target"), bare.is_kl),
         "imputed_return": bare.is_kl and binder.peek(Objective, "estimate") == "naive",
         "max_weight": bare.is_weighted,
+        "baseline": binder.peek(Objective, "episodes_per_batch") > 1,
     }
     return _build(binder, Objective, applies)
 

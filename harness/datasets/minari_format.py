@@ -14,11 +14,11 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector.utils import batch_space, iterate
 
+from harness import files
 from harness.datasets.episodes import Episode, Outline, require_room
 from harness.envs import gymnasium_env
 from harness.envs.step import stretched
 from harness.errors import UserError
-from harness.storage import files
 
 FORMAT_VERSION = 1
 PROBABILITY = "action_probability"  # In `infos`. As with any info, the first is the reset's.

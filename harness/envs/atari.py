@@ -25,8 +25,11 @@ def frames_spec(num_actions: int) -> Spec:
 @dataclasses.dataclass(frozen=True)
 class Atari:
     sticky_action_probability: Fraction = 0.25
+    """Per frame."""
     frame_skip: Count = 4
+    """Frames per agent step."""
     full_action_space: bool = False
+    """All 18 actions in every game."""
 
 
 class AtariEnv(HostEnv):

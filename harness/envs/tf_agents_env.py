@@ -1,5 +1,6 @@
 """A TF-Agents `PyEnvironment` as a Gymnasium environment, and its specs as spaces."""
 
+import contextlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -85,8 +86,9 @@ class _FromTFAgents(gymnasium.Env[Any, Any]):
         self.action_space = action_space(self._action_spec, name)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict]:
-        if seed is not None and hasattr(self._env, "seed"):  # PyEnvironment itself has no seeds.
-            self._env.seed(seed)
+        if seed is not None:
+            with contextlib.suppress(NotImplementedError):
+                self._env.seed(seed)
         return self._frame(self._env.reset()), {}
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict]:

@@ -18,12 +18,11 @@ from harness.agent.objective_learner import ObjectiveLearner
 from harness.agent.value_model import ValueModel
 from harness.config.load import Config
 from harness.datasets import episodes as logged_episodes
-from harness.datasets import sources
 from harness.datasets.episodes import Outline
 from harness.errors import SettingError, UserError
 from harness.experiment import Experiment
 from harness.footprint import Footprint
-from harness.loop import saving
+from harness.loop import saving, sources
 from harness.loop.blueprint import Blueprint
 from harness.loop.episodes import Episode, EpisodeTally
 from harness.loop.evaluation import Evaluator

@@ -11,13 +11,14 @@ from typing import Any
 import jax
 import numpy as np
 
+from harness import files
 from harness.agent.agent import State
 from harness.envs.host import HostEnv
 from harness.loop import ticker
 from harness.loop.episodes import Episode
 from harness.loop.setup import make_env
 from harness.loop.trainee import Trainee
-from harness.storage import files, folder
+from harness.storage import folder
 
 TRACED_TICKS = 32  # A trace holds every kernel, so a long one is too large to open.
 TIMED_SECONDS = 3.0

@@ -3,12 +3,11 @@
 import contextlib
 from collections.abc import Callable
 
-from harness import lifecycle
 from harness.config.load import Config
 from harness.errors import RunStoppedError, UserError
 from harness.experiment import Experiment
 from harness.footprint import Footprint
-from harness.loop import offline, online
+from harness.loop import lifecycle, offline, online
 from harness.loop.episodes import Episode
 from harness.loop.offline import OfflineTrainee
 from harness.loop.online import OnlineTrainee

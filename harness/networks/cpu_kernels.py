@@ -34,8 +34,9 @@ def _transposed(matrix: Array) -> Array:
 @jax.custom_vjp
 def dense(x: Array, kernel: Array) -> Array:
     """x @ kernel.T for a kernel [outputs, inputs]. Only small arrays are transposed."""
-    if len(x) < min(kernel.shape):
-        return _barrier(kernel @ _transposed(_stored(x))).T
+    if len(x) <= 128 or len(x) < min(kernel.shape):
+        # A dense layer's output is transposed already. A convolution's, which is wider, is not.
+        return _barrier(kernel @ _transposed(_stored(x) if x.shape[1] > 512 else x)).T
     return x @ _transposed(kernel)
 
 

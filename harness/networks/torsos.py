@@ -36,7 +36,9 @@ class ImpalaTorso:
     """The residual stacks of Espeholt et al. (2018)."""
 
     channels: tuple[Count, ...] = (16, 32, 32)
+    """One stack each."""
     num_blocks: CountOrZero = 2
+    """Residual blocks per stack."""
 
     def __call__(self, x: Array, kernel_init: Initializer) -> Array:
         x = _as_images(x)
@@ -54,6 +56,7 @@ class MinAtarTorso:
     """The single convolution of Young and Tian (2019)."""
 
     channels: Count = 16
+    """Of its one 3×3 convolution."""
 
     def __call__(self, x: Array, kernel_init: Initializer) -> Array:
         return nn.relu(Conv(self.channels, 3, kernel_init, padding="VALID")(_as_images(x)))
@@ -65,7 +68,9 @@ class MLPTorso:
 
     layer_sizes: tuple[Count, ...] = (512,)
     min_vals: tuple[float, ...] | None = None
+    """If given, each input is scaled so that this becomes −1."""
     max_vals: tuple[float, ...] | None = None
+    """And this becomes 1."""
 
     def __call__(self, x: Array, kernel_init: Initializer) -> Array:
         if self.min_vals or self.max_vals:

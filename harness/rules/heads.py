@@ -59,6 +59,7 @@ class ScalarHead(Head):
     """One value per action (DQN)."""
 
     loss: Literal["squared", "huber"] = "squared"
+    """The squared error has no factor ½."""
 
     @property
     def initializer(self) -> str:
@@ -75,7 +76,9 @@ class CategoricalHead(Head):
 
     num_atoms: Annotated[int, Meta(ge=2)] = 51
     vmin: float = -10.0
+    """The lowest atom."""
     vmax: float = 10.0
+    """The highest atom."""
 
     def __post_init__(self) -> None:
         if self.vmin >= self.vmax:
@@ -115,7 +118,9 @@ class QuantileHead(Head):
     """Returns at fixed quantile midpoints (QR-DQN; Dabney et al., 2018)."""
 
     num_atoms: Count = 200
+    """Quantiles."""
     kappa: Positive = 1.0
+    """The Huber threshold."""
 
     @property
     def outputs_per_action(self) -> int:
@@ -130,11 +135,16 @@ class QuantileHead(Head):
 class ImplicitQuantileHead(Head):
     """Returns at quantile fractions drawn anew for each use (IQN; Dabney et al., 2018)."""
 
-    num_tau_samples: Count = 64  # N
-    num_tau_prime_samples: Count = 64  # N′
-    num_quantile_samples: Count = 32  # K
+    num_tau_samples: Count = 64
+    """N, draws of the online network."""
+    num_tau_prime_samples: Count = 64
+    """N′, draws of the target."""
+    num_quantile_samples: Count = 32
+    """K, draws of each mean."""
     quantile_embedding_dim: Count = 64
+    """Cosines per fraction."""
     kappa: Positive = 1.0
+    """The Huber threshold."""
 
     def draw(self, key: Array, batch_size: int) -> Draws:
         counts = (self.num_quantile_samples, self.num_tau_samples, self.num_tau_prime_samples)

@@ -22,14 +22,23 @@ class Objective:
     """Arrays have a row per step. `returns` is G, less the baseline if that is on."""
 
     kind: Kind = "backward_kl"
+    """See [Batch learning](batch.md)."""
     episodes_per_batch: Annotated[int, Meta(ge=1, le=10_000)] = 1
+    """Different ones, and whole."""
     baseline: bool = False
+    """From the batch's other episodes, so it needs two or more."""
     estimate: Literal["naive", "doubly_robust", "advantage"] = "doubly_robust"
-    imputed_return: float = 0.0  # c, in the naive estimate.
+    """Of every action's return."""
+    imputed_return: float = 0.0
+    """c, of the naive estimate."""
     entropy_term: bool = True
+    """`False` leaves the cross-entropy."""
     gradient_through_target: bool = True
-    max_weight: Annotated[float, Meta(ge=1, le=1e12)] = 1e8  # Squared, it must fit a float32.
+    """Through p."""
+    max_weight: Annotated[float, Meta(ge=1, le=1e12)] = 1e8
+    """The most that ρ can be. Squared, it must fit a float32."""
     variance_episodes: Count = 100
+    """The most episodes behind `gradient_variance`."""
 
     @property
     def is_kl(self) -> bool:

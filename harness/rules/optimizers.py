@@ -33,6 +33,7 @@ class _FromOptax(abc.ABC):
 class Adam(_FromOptax):
     learning_rate: Positive = 6.25e-5
     eps: Positive = 1.5e-4
+    """Outside the root."""
     beta1: Decay = 0.9
     beta2: Decay = 0.999
 
@@ -46,8 +47,11 @@ class RMSProp(_FromOptax):
 
     learning_rate: Positive = 2.5e-4
     eps: Positive = 1e-5
+    """Within the root."""
     decay: Decay = 0.95
+    """Of the mean square."""
     centered: bool = True
+    """Subtracts the gradient's mean."""
 
     def _optax(self) -> optax.GradientTransformation:
         return optax.rmsprop(self.learning_rate, self.decay, self.eps, centered=self.centered)

@@ -64,7 +64,9 @@ class Entropy:
     """Rewards τ times the entropy of the policy, or charges τ times another convex penalty."""
 
     tau: Weight = 0.03
+    """τ, or a [schedule](regularizers.md#schedules)."""
     penalty: Penalty = Shannon()  # noqa: RUF009 (it is frozen)
+    """Or `@Tsallis()`, `@Mellowmax()` or [your own](regularizers.md#your-own-regularizer)."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,6 +74,7 @@ class KL:
     """Charges λ times the divergence from the previous policy."""
 
     weight: Weight = 0.03
+    """λ, or a schedule."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,20 +82,25 @@ class Munchausen:
     """Adds α max(τ ln π(a|s), l₀) to the reward (Vieillard, Pietquin and Geist, 2020)."""
 
     alpha: Share = 0.9
+    """α, or a schedule."""
     clip_min: NonPositive | None = -1.0
+    """l₀, or `None` for no clipping."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Averaging:
     """Takes the policy from a mean h of past values (dual averaging)."""
 
-    beta: Decay | None = None  # The share that h keeps, if there is no KL term to decide it.
+    beta: Decay | None = None
+    """The share that the mean keeps, without KL. `None` is a running mean."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Evaluation:
-    kind: Literal["full", "entropy", "plain"] = "full"  # Which penalties enter the backup.
-    steps: Count | Literal["inf"] = 1  # m, the backups for each policy.
+    kind: Literal["full", "entropy", "plain"] = "full"
+    """Which penalties enter the backup."""
+    steps: Count | Literal["inf"] = 1
+    """m, the backups for each policy. Only the tabular lab takes more than 1."""
 
 
 @dataclasses.dataclass(frozen=True)

@@ -8,9 +8,9 @@ import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
+from harness import files
 from harness.errors import UserError
 from harness.games import letters
-from harness.storage import files
 
 SUFFIXES = (".csv", ".tsv", ".txt")
 MAX_TITLE_LINES = 50

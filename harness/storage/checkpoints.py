@@ -15,8 +15,9 @@ import msgspec
 import numpy as np
 import zstandard
 
+from harness import files
 from harness.errors import UserError
-from harness.storage import files, folder
+from harness.storage import folder
 from harness.storage.frames import Segment
 
 _DAMAGE = (ValueError, EOFError, FileNotFoundError, zstandard.ZstdError)

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from harness import files
 from harness.errors import UserError
-from harness.storage import files, locks, record, ticket
+from harness.storage import locks, record, ticket
 
 CONFIG = "config.gin"
 METRICS = "metrics.csv"

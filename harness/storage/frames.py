@@ -11,9 +11,8 @@ import numpy as np
 import zstandard
 from jax import Array
 
-from harness import machine
+from harness import files, machine
 from harness.replay.buffer import Replay, ReplayState
-from harness.storage import files
 
 CHUNK_BYTES = 2**25  # Frames move in pieces, so that memory never doubles.
 

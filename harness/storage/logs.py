@@ -12,8 +12,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, SupportsFloat
 
+from harness import files
 from harness.errors import UserError
-from harness.storage import files, folder
+from harness.storage import folder
 
 Row = dict[str, float | int | None]
 

@@ -34,6 +34,7 @@ class Record:
     versions: dict[str, str]
     git_commit: str | None
     settings: dict[str, str]  # As in config.gin, for readers that have no gin.
+    at_default: list[str] = dataclasses.field(default_factory=list)  # Of those settings.
     state: Literal["running", "stopped", "failed", "finished"] = "running"
     agent_steps: int = 0
     steps_per_second: float | None = None

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import msgspec
 
-from harness.storage import files
+from harness import files
 
 FILE_NAME = "planned.json"
 

@@ -20,7 +20,8 @@ _REQUIRED, _OPTIONAL = ("P", "r", "gamma"), ("q0", "noise")
 
 @dataclasses.dataclass(frozen=True)
 class MDPFile:
-    checksum: str | None = None  # A run records it, and so notices if the arrays change.
+    checksum: str | None = None
+    """Recorded in `config.gin`. A file that no longer has it is refused."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -41,7 +41,9 @@ class Garnet(Source):
     num_states: Count = 30
     num_actions: Count = 4
     num_successors: Count = 4
-    rewarded_share: Annotated[float, Meta(gt=0, le=1)] = 0.1  # Of the states, and at least one.
+    """Of each state and action."""
+    rewarded_share: Annotated[float, Meta(gt=0, le=1)] = 0.1
+    """Of the states, and at least one."""
     gamma: Decay = 0.9
 
     def __post_init__(self) -> None:
@@ -77,7 +79,10 @@ class Gridworld(Source):
     """Stepping onto a goal G pays 1 and onto a pit X −1, and both hold on for good. # is a wall."""
 
     layout: tuple[str, ...] = ("....G", ".#.#X", ".....", ".#X#.", ".....")
-    slip: Fraction = 0.1  # The chance that a random move takes the place of the chosen one.
+    """Floor, walls `#`, goals `G` that pay 1, and pits `X` that pay −1. Actions are up, right, down
+    and left."""
+    slip: Fraction = 0.1
+    """The chance of a random move."""
     gamma: Decay = 0.9
 
     def __post_init__(self) -> None:

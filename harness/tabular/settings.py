@@ -21,12 +21,15 @@ MAX_LOGGED = 10**7  # Iterations times MDPs.
 @dataclasses.dataclass(frozen=True)
 class Tabular:
     backups: Literal["exact", "sampled", "noisy", "given"] = "exact"
-    num_mdps: Annotated[int, Meta(ge=1, le=10_000)] = 1  # Each with errors of its own.
+    """Where the errors come from."""
+    num_mdps: Annotated[int, Meta(ge=1, le=10_000)] = 1
+    """Each with errors of its own. Garnets also differ from each other."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Noise:
-    scale: NonNegative = 0.1  # The standard deviation of each entry's Gaussian error.
+    scale: NonNegative = 0.1
+    """The deviation of noisy backups."""
 
 
 @dataclasses.dataclass(frozen=True)

@@ -10,8 +10,9 @@ from pathlib import Path
 import jax.numpy as jnp
 import numpy as np
 
-from harness import cli, lifecycle, run
+from harness import cli, run
 from harness.config import load
+from harness.loop import lifecycle
 from harness.loop.online import OnlineTrainee
 from harness.loop.pack import Pack
 from harness.replay import sum_tree

@@ -4,9 +4,9 @@ import time
 from pathlib import Path
 from typing import Any
 
-from harness import cli, device, run
+from harness import cli, device, files, run
 from harness.bridges import dopamine
-from harness.storage import files, record
+from harness.storage import record
 from runners.benchmark.timing import STATUS_SECONDS
 
 

@@ -55,7 +55,7 @@ def measure(case: Case, windows: Windows, samples: Samples, *, rival: bool) -> N
     """Adds one launch to the samples."""
     with tempfile.TemporaryDirectory(prefix="regrl-bench-") as name:
         scratch, base = Path(name), Path(name, "runs")
-        environment = dict(os.environ, TF_CPP_MIN_LOG_LEVEL="2")
+        environment = dict(os.environ)
         environment["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {case.xla_flags}".strip()
         if case.has_cold_cache:
             environment["JAX_COMPILATION_CACHE_DIR"] = str(scratch / "cache")

@@ -8,9 +8,9 @@ import tiny_runs
 from tiny_suites import plan, work, write_launch
 
 from analysis import api as analysis
-from harness import device, kinds, machine, seeds
+from harness import device, machine, seeds
 from harness.errors import UserError
-from harness.loop import blueprint
+from harness.loop import blueprint, kinds
 from harness.loop.seed_batch import SeedBatch
 from harness.storage import locks, record
 from harness.storage.checkpoints import CheckpointStore

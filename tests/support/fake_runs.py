@@ -1,6 +1,7 @@
 """Run folders with chosen scores, written by the harness's own writers."""
 
-from harness.storage import files, logs, record
+from harness import files
+from harness.storage import logs, record
 
 SETTINGS = {
     "Agent.gamma": "0.99",

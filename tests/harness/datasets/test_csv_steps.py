@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from harness.datasets import making
+from harness import making
 from harness.errors import UserError
 
 CLEAN = """episode,step,obs_0,obs_1,action,reward,probability,terminated

@@ -13,8 +13,8 @@ import tiny_runs
 from tiny_data import episode, learner_and_data, outline_of, train
 
 from analysis import api as analysis
-from harness import api
-from harness.datasets import collection, making, minari_format
+from harness import api, making
+from harness.datasets import collection, minari_format
 from harness.envs.gymnasium_env import GymnasiumEnv
 from harness.errors import RunStoppedError, UserError
 from harness.loop.offline import OfflineTrainee

@@ -11,10 +11,10 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tiny_runs import assert_same_run, contents, train
 
-from harness import api
+from harness import api, files
 from harness.errors import RunFailedError, RunStoppedError, UserError
 from harness.loop import pacing
-from harness.storage import files, frames, locks, record
+from harness.storage import frames, locks, record
 from harness.storage.checkpoints import CheckpointStore
 from harness.storage.logs import read_metrics
 

@@ -94,3 +94,20 @@ def test_only_pixels_are_divided_by_255():
     expected = network.action_values(params, ones, KEY)
     for same in (ones.astype(bool), (255 * ones).astype(np.uint8)):
         np.testing.assert_allclose(network.action_values(params, same, KEY), expected, rtol=1e-6)
+
+
+def test_bfloat16_narrows_the_products_but_not_the_weights_or_values():
+    wide = ValueNetwork(torsos.MinAtarTorso(), 8, heads.ImplicitQuantileHead(), 3)
+    frames = np.random.default_rng(0).random((2, 5, 5, 2, 1)) < 0.5
+    params = jax.jit(wide.initial_params)(KEY, frames)
+
+    def results(network):
+        return jax.jit(jax.value_and_grad(lambda p: network.action_values(p, frames, KEY).sum()))
+
+    narrow = results(wide.clone(precision="bfloat16"))
+    assert "bf16" in narrow.lower(params).as_text()
+    assert "bf16" not in results(wide).lower(params).as_text()
+    pairs = zip(*map(jax.tree.leaves, (narrow(params), results(wide)(params))), strict=True)
+    for found, expected in pairs:
+        assert found.dtype == np.float32
+        np.testing.assert_allclose(found, expected, atol=0.1 * np.abs(expected).max())

@@ -3,14 +3,12 @@
 import logging
 from typing import Any
 
-from harness import lifecycle
 from harness.config.load import Config
 from harness.experiment import Experiment
 from harness.footprint import Footprint
-from harness.loop import training
+from harness.loop import lab, lifecycle, training
 from harness.loop.pack import Pack
 from harness.storage.folder import RunFolder
-from harness.tabular import lab
 from harness.tabular.settings import TabularExperiment
 
 logger = logging.getLogger(__name__)

@@ -11,13 +11,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from harness import device, lifecycle, seeds, trees
+from harness import device, files, seeds, trees
 from harness.config.load import Config
 from harness.errors import RunDivergedError, RunStoppedError, UserError
 from harness.footprint import Footprint
+from harness.loop import lifecycle
 from harness.loop.pacing import SaveClock, next_pace
 from harness.loop.pack import Pack
-from harness.storage import files, folder, logs
+from harness.storage import folder, logs
 from harness.storage.checkpoints import Checkpoint, CheckpointStore, Manifest
 from harness.storage.folder import RunFolder
 from harness.tabular.mdps import MDP

@@ -105,6 +105,7 @@ def _new_record(
         versions=record.package_versions(),
         git_commit=record.git_commit(),
         settings=dict(sorted(config.settings.items())),
+        at_default=sorted(key for key, _ in config.settings.items() & config.defaults.items()),
         agent_steps=steps,
         seeds_per_call=pack.seed_batch.width if pack.seed_batch else 1,
     )

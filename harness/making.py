@@ -14,12 +14,13 @@ from harness.agent import agent, building
 from harness.agent.actor import pushed
 from harness.agent.value_model import ValueModel
 from harness.config import load
-from harness.datasets import collection, episodes, sources
+from harness.datasets import collection, episodes
 from harness.datasets.episodes import Episode, Outline
 from harness.envs.names import Family, identify
 from harness.envs.step import Step
 from harness.errors import UserError
 from harness.experiment import Experiment
+from harness.loop import sources
 from harness.loop.setup import Env, make_env
 
 DEFAULT_EPSILON = 0.1

@@ -1,0 +1,48 @@
+"""What the benchmark runs and reports. No test here depends on how fast anything is."""
+
+import json
+
+import pytest
+from tiny_runs import command
+
+from harness.config.load import load
+from runners.benchmark import cases, results
+from runners.benchmark.timing import Samples
+
+CASES = {case.name: case for case in cases.all_cases(is_gpu=True, cores=16)}
+
+
+@pytest.mark.parametrize("case", CASES.values(), ids=CASES)
+def test_each_case_keeps_the_published_updates_per_frame(case):
+    experiment = load(case.gin_files, case.bindings).experiment
+    assert case.is_atari == (experiment.family == "atari")
+    if case.is_atari:
+        assert (experiment.replay.batch_size, experiment.agent.update_period) == (32, 4)
+        assert experiment.agent.min_replay_history == cases.LEARNING_STARTS
+
+
+@pytest.mark.parametrize("name", ["dqn", "c51", "iqn"])
+def test_dopamine_gets_the_shapes_of_our_shipped_agent(name):
+    rival, ours = load([], CASES[name].bindings).experiment, load([f"gin/{name}.gin"]).experiment
+    assert (rival.agent.head, rival.network, rival.replay) == (
+        ours.agent.head,
+        ours.network,
+        ours.replay,
+    )
+
+
+def test_the_table():
+    ours = Samples([900, 1000, 1400], [3.0], [0.5], peak_memory=[2 * 10**9])
+    table = results.table([results.Result(CASES["dqn"], ours, Samples([400], [9.0]))])
+    assert table[2] == (
+        "| dqn | 1,000 [900, 1,400] | 400 [400, 400] | 2.50 | 833 | 3.0 | 9.0 | 0.5 | 2.0 |"
+    )
+
+
+@pytest.mark.slow
+def test_the_command_beside_dopamine(tmp_path):
+    code, output = command("runners.bench", "--mode=quick", "--cases=CartPole", "--out=out.json")
+    assert code == 0, output
+    [result] = json.loads((tmp_path / "out.json").read_text())["results"]
+    assert [len(result[side]["steps_per_second"]) for side in ("ours", "rival")] == [3, 3]
+    assert "| dqn, CartPole, 2 × 512 |" in output
