@@ -1,5 +1,6 @@
 """Packages that only some jobs need. This module imports none of them until it is asked to."""
 
+import contextlib
 import importlib
 import importlib.util
 import os
@@ -19,12 +20,7 @@ def require(package: str, extra: str, job: str) -> None:
 def tensorflow(job: str) -> Any:
     """It is kept off the GPUs, whose memory belongs to JAX, unless the user has started it."""
     require("tensorflow", "tensorflow", job)
-    if "tensorflow" not in sys.modules:
-        _choose_keras()
-        if os.environ.get(_LOG_LEVEL, "1") == "1":  # JAX's choice, at which TensorFlow is noisy.
-            os.environ[_LOG_LEVEL] = "3"
-        importlib.import_module("tensorflow").config.set_visible_devices([], "GPU")
-    return sys.modules["tensorflow"]
+    return _import("tensorflow")
 
 
 def tf_agents(job: str) -> None:
@@ -39,16 +35,24 @@ def tf_agents(job: str) -> None:
 
 def users_module(name: str) -> Any:
     """It may import TF-Agents, which needs a setting first, or else the install command."""
-    _choose_keras()
     try:
-        return importlib.import_module(name)
+        return _import(name)
     except ModuleNotFoundError as error:
         if error.name == "tf_agents":
             tf_agents(name)
         raise
 
 
-def _choose_keras() -> None:
-    """TF-Agents needs Keras 2, and the choice is made when TensorFlow is first imported."""
+def _import(name: str) -> Any:
+    """If this is what first imports TensorFlow, that is set up to share a process with JAX."""
+    if "tensorflow" in sys.modules:
+        return importlib.import_module(name)
     if importlib.util.find_spec("tf_agents"):
-        os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")
+        os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")  # It does not import beside Keras 3.
+    if name == "tensorflow" and os.environ.get(_LOG_LEVEL, "1") == "1":  # JAX's, and noisy here.
+        os.environ[_LOG_LEVEL] = "3"
+    module = importlib.import_module(name)
+    if started := sys.modules.get("tensorflow"):
+        with contextlib.suppress(RuntimeError):  # The module has already used a device.
+            started.config.set_visible_devices([], "GPU")
+    return module

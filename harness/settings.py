@@ -86,7 +86,7 @@ class Network:
     hidden_units: Count = 512
     """Of the layer between the torso and the outputs."""
     precision: Literal["float32", "bfloat16"] = "float32"
-    """Of all layers but the last. Weights, losses and the optimizer stay float32."""
+    """Of the hidden layer, and of a torso over pixels. Weights, outputs and losses stay float32."""
     initializer: Literal["xavier_uniform", "variance_scaling"] | None = None
     """`None` is the head's published one."""
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from absl import flags
 
-from harness import cli, files, machine
+from harness import cli, files
 from harness.console import say
 from harness.errors import RunFailedError, UserError
 from runners import devices
@@ -28,7 +28,7 @@ OUT = flags.DEFINE_string("out", None, "A JSON file for every sample.")
 SHORT_SECONDS = 8 * 60 - 15  # Stopping takes the rest.
 _WINDOWS = {
     Mode.QUICK: timing.Windows(3, seconds=1),
-    Mode.SHORT: timing.Windows(3, seconds=2),
+    Mode.SHORT: timing.Windows(3, seconds=1.5, patience=90),
     Mode.FULL: timing.Windows(4, seconds=2),
 }
 
@@ -43,29 +43,28 @@ def main(arguments: list[str]) -> None:
         raise UserError(f"--out: {out} must be a new file in a folder that exists.")
     device = devices.Probe().result()[0]
     setup = results.setup(device)
-    measured = [Result(case) for case in _chosen(mode, device.platform != "cpu")]
+    measured = [Result(case) for case in _chosen(mode, device)]
     try:
         for result in measured * ROUNDS.value:
             windows = _WINDOWS[mode]._replace(deadline=deadline)
-            timing.measure(result.case, windows, result.ours, rival=False)
+            if not result.case.is_rival_only:
+                timing.measure(result.case, windows, result.ours, rival=False)
             if result.case.has_rival and results.has_rival():
                 timing.measure(result.case, windows, result.rival, rival=True)
             say("  ".join(filter(None, results.cells(result))))
-            if out:
-                files.write_json(out, {"setup": setup, "results": measured})
     except timing.OutOfTimeError:
         say("The 8 minutes are over. Empty rows were not reached.")
     finally:  # After Ctrl-C, too.
         print(", ".join(f"{name} {value}" for name, value in setup.items()), end="\n\n")
         print(*results.table(measured), sep="\n")
+        if out:
+            files.write_json(out, {"setup": setup, "results": measured})
     if any(result.ours.error for result in measured):
         raise RunFailedError("Some cases failed.")
 
 
-def _chosen(mode: Mode, is_gpu: bool) -> list[Case]:
-    offered = [
-        case for case in cases.all_cases(is_gpu, machine.available_cores()) if case.mode <= mode
-    ]
+def _chosen(mode: Mode, device: devices.Device) -> list[Case]:
+    offered = [case for case in cases.all_cases(device) if case.mode <= mode]
     try:
         chosen = [case for case in offered if re.search(CASES.value, case.name)]
     except re.error as error:

@@ -122,8 +122,8 @@ def refuse_axes(bindings: Iterable[Statement]) -> None:
     """The suite sets these itself, and would override them."""
     flags = {"Runner.seed": "--seeds", "Environment.name": "--envs", "Runner.label": "--agents"}
     for binding in bindings:
-        if isinstance(binding, Binding) and binding.key in flags:
-            raise UserError(f"{binding.place}: use {flags[binding.key]} for that.")
+        if isinstance(binding, Binding) and (key := translation.our_key(binding)) in flags:
+            raise UserError(f"{binding.place}: use {flags[key]} for that.")
 
 
 def label(agent: str, swept: Sequence[Binding]) -> str:

@@ -1,3 +1,4 @@
+import os
 import re
 import subprocess
 import sys
@@ -26,7 +27,7 @@ def test_the_examples_of_own_code_and_the_api_run(tmp_path):
     (tmp_path / "mine.py").write_text(module)
     (tmp_path / "mine.gin").write_text(*blocks("docs/running.md", "gin"))
     script = api_example + "api.train(['mine.gin', 'gin/smoke.gin'])"
-    subprocess.run([sys.executable, "-c", script], check=True)
+    subprocess.run([sys.executable, "-c", script], check=True, env={**os.environ, "XLA_FLAGS": ""})
     assert sorted(path.name.split("-")[0] for path in tmp_path.glob("runs/*")) == ["m_dqn", "mine"]
 
 

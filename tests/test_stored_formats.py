@@ -28,7 +28,7 @@ def _stored(tmp_path):
 @pytest.mark.parametrize("name", RUNS[:3])
 def test_a_run_opens_with_its_weights(name):
     run, expected = api.load(name), json.loads(Path("action_values.json").read_text())[name]
-    np.testing.assert_allclose(run.action_values(np.ones(run.observation_shape)), expected, 1e-4)
+    np.testing.assert_allclose(run.action_values(np.ones(run.observation_shape)), expected, 0, 1e-5)
 
 
 @pytest.mark.parametrize("name", RUNS)

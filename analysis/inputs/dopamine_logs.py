@@ -1,5 +1,6 @@
 """What Dopamine's Runner writes: `logs/log_N`, or else `metrics/pickle/pickle_N.pkl`."""
 
+import os
 import re
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,8 @@ from harness.errors import UserError
 
 _LOG, _COLLECTED = "logs/log_*[0-9]", "metrics/pickle/pickle_*.pkl"
 _SEED = re.compile(r"(?:seed|run)?[-_=]?(\d+)", re.IGNORECASE)
-_TASK = re.compile(r".+-(v\d+|MinAtar)|cartpole|acrobot|mountaincar|lunarlander", re.IGNORECASE)
+_TASKS = ("CartPole-v1", "Acrobot-v1", "MountainCar-v0", "LunarLander-v3")
+_ANY_TASK = re.compile(r".+-(v\d+|MinAtar)", re.IGNORECASE)
 _ATARI_FRAME_SKIP = 4
 
 Statistics = dict[str, list[Any]]  # Of one iteration.
@@ -21,8 +23,8 @@ Statistics = dict[str, list[Any]]  # Of one iteration.
 
 def folder_of(file: Path) -> Path | None:
     """The run that this file is a log of, if any."""
-    patterns = (pattern for pattern in (_LOG, _COLLECTED) if file.absolute().match(pattern))
-    return next((file.resolve().parents[pattern.count("/")] for pattern in patterns), None)
+    file = Path(os.path.abspath(file))  # Links are not followed, since their names count.
+    return next((file.parents[x.count("/")] for x in (_LOG, _COLLECTED) if file.match(x)), None)
 
 
 def read(folder: Path, frames_per_iteration: int, notes: list[Note]) -> Run:
@@ -53,13 +55,24 @@ def _names(folder: Path) -> tuple[str, str, str]:
     """The logs hold none, so they come from the folders AGENT/GAME/SEED or GAME/AGENT/SEED."""
     seed = _SEED.fullmatch(folder.name)
     inner = folder.parent if seed else folder
-    for agent, game in ((inner.parent.name, inner.name), (inner.name, inner.parent.name)):
-        if agent and (games.find(game) or _TASK.fullmatch(game)):
-            return agent, game, str(int(seed[1])) if seed else ""
+    outer = inner.parent.parent if inner.parent.name == "ALE" else inner.parent
+    orders = ((outer.name, inner.name), (inner.name, outer.name))
+    known = [(agent, found) for agent, name in orders if (found := _known_game(name))]
+    readings = known or [(agent, name) for agent, name in orders if _ANY_TASK.fullmatch(name)]
+    if len(readings) == 1 and readings[0][0]:
+        return *readings[0], str(int(seed[1])) if seed else ""
     raise UserError(
         f"{folder}: Dopamine's logs do not name their agent or game. Put them in folders such as "
         "dqn/Pong/1 or dqn/CartPole-v1/seed1."
     )
+
+
+def _known_game(name: str) -> str | None:
+    """A classic task without a version has the one that its gin file would get here."""
+    for task in _TASKS:
+        if games.atari_key(re.sub(r"-v\d+$", "", name)) == games.atari_key(task[:-3]):
+            return name if _ANY_TASK.fullmatch(name) else task
+    return name if games.find(name) else None
 
 
 def _iterations(folder: Path, notes: list[Note]) -> dict[int, Statistics]:

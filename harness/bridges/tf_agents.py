@@ -62,4 +62,5 @@ class RunPolicy(PyPolicy):
 def _outline(spec: Spec) -> str:
     """Atari frames come with or without an axis for their one channel."""
     shape = spec.frame_shape[:2] if spec.frame_shape[2:] == (1,) else spec.frame_shape
-    return f"observations of shape {shape} and {spec.actions_text}"
+    kind = "pixels" if spec.frame_dtype == np.uint8 else "observations"
+    return f"{kind} of shape {shape} and {spec.actions_text}"

@@ -185,7 +185,6 @@ def _objective(binder: Binder) -> Objective:
         **dict.fromkeys(("estimate", "entropy_term", "gradient_through_target"), bare.is_kl),
         "imputed_return": bare.is_kl and binder.peek(Objective, "estimate") == "naive",
         "max_weight": bare.is_weighted,
-        "baseline": binder.peek(Objective, "episodes_per_batch") > 1,
     }
     return _build(binder, Objective, applies)
 

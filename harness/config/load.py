@@ -119,10 +119,11 @@ def assemble(by_file: Sequence[Sequence[Statement]], overrides: Sequence[Stateme
     read = (translated := translation.translate(read)).statements
 
     imports = [statement for statement in read if isinstance(statement, Import)]
-    for statement in imports:
-        user_code.import_module(statement)
     bindings = (s for s in read if isinstance(s, Binding) and not _is_saved_label(s))
-    binder = Binder(bindings, SECTIONS, SWITCHED)
+    with user_code.unlocked():
+        for statement in imports:
+            user_code.import_module(statement)
+        binder = Binder(bindings, SECTIONS, SWITCHED)
     with _active(binder):
         experiment = experiments.build(binder)
 

@@ -26,6 +26,11 @@ def import_module(statement: Import) -> None:
         raise UserError(f"{statement.place}: cannot import {statement.module}: {error}.") from error
 
 
+def unlocked() -> contextlib.AbstractContextManager[Any]:
+    """A program around ours, such as Dopamine's, may have locked gin."""
+    return gin.unlock_config()
+
+
 def registered_names() -> list[str]:
     names = (selector for selector, _ in gin_config._REGISTRY.items())
     return [name.rpartition(".")[2] for name in names if not name.startswith("gin.")]

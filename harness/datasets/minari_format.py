@@ -39,7 +39,7 @@ class _Notes:
 
 
 @contextlib.contextmanager
-def _blaming(place: str) -> Iterator[None]:
+def _blaming(place: str, advice: str = "") -> Iterator[None]:
     try:
         yield
     except UserError:
@@ -48,7 +48,7 @@ def _blaming(place: str) -> Iterator[None]:
         raise UserError(f"{place}: {error}") from error
     except Exception as error:  # Minari, HDF5 and Arrow meet damage with errors of many types.
         raise UserError(
-            f"{place}: missing or damaged ({type(error).__name__}: {error})."
+            f"{place}: missing or damaged ({type(error).__name__}: {error}).{advice}"
         ) from error
 
 
@@ -74,6 +74,9 @@ class Reader:
         with _blaming(f"{self._file}, every episode"):
             self._storage = MinariStorage.read(self._data)
 
+        # Unless told otherwise, Minari takes images for JPEG, even its own older raw ones.
+        advice = f' If it has raw images, add "jpeg_encoding": false to {_METADATA}.'
+        self._advice = advice * ("jpeg_encoding" not in metadata)
         self._seen, self._done = self._storage.observation_space, self._storage.action_space
         spec = gymnasium_env.spec_of(str(path), self._seen, self._done)
         if getattr(self._seen, "dtype", None) == np.uint8 and spec.frame_dtype != np.uint8:
@@ -92,7 +95,7 @@ class Reader:
         count, checksums = self.outline.num_episodes, self._notes.checksums
         stored, episodes = iter(self._storage.get_episodes(range(count))), []
         for index in range(count):
-            with _blaming(place := f"{self._file}, episode {index}"):
+            with _blaming(place := f"{self._file}, episode {index}", self._advice):
                 episodes.append(episode := self._episode(next(stored), place))
             if index < len(checksums) and episode.checksum != checksums[index]:
                 raise UserError(f"{place}: damaged or edited, since its checksum has changed.")

@@ -49,7 +49,9 @@ def our_actions(space: spaces.Space[Any], actions: np.ndarray) -> np.ndarray:
     """A row of an environment's own actions for each step, as regrl numbers or scales them."""
     if ends := bounds(space):
         low, high = np.array(ends)
-        return 2 * (actions.reshape(len(actions), -1) - low) / (high - low) - 1
+        return (
+            2 * (actions.reshape(len(actions), -1) - low) / np.where(high > low, high - low, 1) - 1
+        )
     assert isinstance(space, spaces.Discrete)
     return np.ravel(actions) - space.start
 

@@ -52,6 +52,7 @@ class EnvironmentId:
 
 
 def identify(name: str) -> EnvironmentId:
+    name = name.removeprefix("ale_py:")
     if letters(name) == Family.NONE:
         return EnvironmentId(Family.NONE, Family.NONE.value, DEFAULT_STEP_LIMIT)
     if letters(name) in GENERATED_MDPS or name.lower().endswith(".npz"):

@@ -94,15 +94,30 @@ class _FromTFAgents(gymnasium.Env[Any, Any]):
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict]:
         spec = self._action_spec
         step = self._env.step(np.asarray(action, spec.dtype).reshape(spec.shape))
-        is_last, discount = bool(step.is_last()), float(step.discount)
+        is_last, discount = bool(step.is_last()), np.asarray(step.discount).item()
         if not is_last and discount != 1:
             raise RunFailedError(f"{self._name} {discount_fault(discount)}.")
         # An episode that is cut off by a time limit keeps a discount above 0.
-        terminated = is_last and discount == 0
-        return self._frame(step), float(step.reward), terminated, is_last and not terminated, {}
+        terminated = is_last and discount == 0 and not self._gym_has_cut_it_off()
+        reward = np.asarray(step.reward).item()
+        return self._frame(step), reward, terminated, is_last and not terminated, {}
+
+    def _gym_has_cut_it_off(self) -> bool:
+        """`suite_gym` leaves Gym's own time limit on, and gives its end a discount of 0."""
+        try:
+            info = self._env.get_info()
+        except NotImplementedError:
+            return False
+        return isinstance(info, Mapping) and bool(info.get("TimeLimit.truncated"))
 
     def _frame(self, step: Any) -> np.ndarray:
-        return frames(self._seen, step.observation)[0].copy()
+        try:
+            [frame] = frames(self._seen, step.observation)
+        except (ValueError, KeyError, IndexError) as error:
+            raise RunFailedError(
+                f"{self._name} gave an observation that is not {self._env.observation_spec()}."
+            ) from error
+        return np.array(frame)
 
     def close(self) -> None:
         self._env.close()

@@ -28,10 +28,10 @@ class Dense(nn.Module):
         shape = (x.shape[-1], self.features)
         kernel = self.param("kernel", lambda key: self.kernel_init(key, shape).T)
         bias = self.param("bias", nn.initializers.zeros, (self.features,))
-        kernel, bias = kernel.astype(x.dtype), bias.astype(x.dtype)
+        kernel = kernel.astype(x.dtype)
         rows = x.reshape(-1, x.shape[-1])
         y = cpu_kernels.dense(rows, kernel) if _on_cpu() else rows @ kernel.T
-        return y.reshape(*x.shape[:-1], self.features) + bias
+        return _plus_bias(y.reshape(*x.shape[:-1], self.features), bias)
 
 
 class Conv(nn.Module):
@@ -48,13 +48,19 @@ class Conv(nn.Module):
         window = (self.size, self.size)
         kernel = self.param("kernel", self.kernel_init, (*window, x.shape[-1], self.features))
         bias = self.param("bias", nn.initializers.zeros, (self.features,))
-        kernel, bias = kernel.astype(x.dtype), bias.astype(x.dtype)
+        kernel = kernel.astype(x.dtype)
         padding = lax.padtype_to_pads(x.shape[1:3], window, (self.stride,) * 2, self.padding)
         if _on_cpu():
-            return cpu_kernels.conv(x, kernel, self.stride, tuple(padding)) + bias
+            return _plus_bias(cpu_kernels.conv(x, kernel, self.stride, tuple(padding)), bias)
         layout = ("NHWC", "HWIO", "NHWC")
         strides = (self.stride, self.stride)
-        return lax.conv_general_dilated(x, kernel, strides, padding, None, None, layout) + bias
+        y = lax.conv_general_dilated(x, kernel, strides, padding, dimension_numbers=layout)
+        return _plus_bias(y, bias)
+
+
+def _plus_bias(y: Array, bias: Array) -> Array:
+    """In float32, since the bias's gradient is a long sum, which in bfloat16 stops growing."""
+    return (y + bias).astype(y.dtype)
 
 
 @contextlib.contextmanager

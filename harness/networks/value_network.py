@@ -41,7 +41,9 @@ class ValueNetwork(nn.Module):
             x = x / 255
         if actions is not None and x.ndim <= 3:
             x, actions = jnp.hstack([x.reshape(batch_size, -1), actions])[..., None], None
-        features = self.torso(x.astype(self.precision), init).reshape(batch_size, -1)
+        if observations.dtype.itemsize == 1:  # Other inputs could lose too much of their range.
+            x = x.astype(self.precision)
+        features = self.torso(x, init).reshape(batch_size, -1)
         if actions is not None:
             features = jnp.hstack([features, actions])
         features = features.astype(self.precision)

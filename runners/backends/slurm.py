@@ -4,6 +4,7 @@ import dataclasses
 import getpass
 import logging
 import math
+import os
 import re
 import shlex
 import shutil
@@ -13,6 +14,7 @@ import time
 from concurrent import futures
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 from harness import extras
 from harness.errors import UserError
@@ -29,6 +31,7 @@ MAX_REQUEUES = 10_000  # submitit's own limit of 3 would end a long run for good
 _OUR_OPTIONS = {
     *("partition", "account", "time", "signal", "cpus_per_task", "mem"),
     *("job_name", "array", "nodes", "ntasks", "output", "error"),
+    *("ntasks_per_node", "cpus_per_gpu", "gpus_per_task", "no_requeue", "parsable", "quiet"),
 }
 
 logger = logging.getLogger(__name__)
@@ -60,6 +63,7 @@ class Settings:
             "cpus_per_task": self.cpus,
             "mem": None if others.keys() & {"mem_per_cpu", "mem_per_gpu"} else f"{self.memory_gb}G",
             "stderr_to_stdout": True,
+            "wckey": None,  # Some clusters refuse submitit's own.
             # From Slurm 22.05 on, srun does not inherit the job's cores.
             "srun_args": [f"--cpus-per-task={self.cpus}"],
             "additional_parameters": {"requeue": True, **others},
@@ -79,7 +83,9 @@ class Slurm(Backend):
     def __init__(self, settings: Settings, jobs: int | None, base: Path) -> None:
         extras.require("submitit", "slurm", "--backend=slurm")
         if missing := [
-            name for name in ("sbatch", "squeue", "scancel", "srun") if not shutil.which(name)
+            name
+            for name in ("sbatch", "squeue", "scancel", "scontrol", "srun")
+            if not shutil.which(name)
         ]:
             raise UserError(f"--backend=slurm needs {missing[0]}. Launch from a login node.")
         if settings.warning_seconds + 60 > 60 * settings.minutes:
@@ -112,6 +118,12 @@ class Slurm(Backend):
         return _Jobs(launch, self._parameters, jobs, self._settings.cpus)
 
 
+def _without_our_own_job() -> dict[str, str]:
+    """Jobs that are submitted from within another would inherit its cores and GPUs."""
+    ours = ("SLURM_", "SLURMD_") if "SLURM_JOB_ID" in os.environ else ()
+    return {k: v for k, v in os.environ.items() if not k.startswith(ours) or k == "SLURM_CONF"}
+
+
 class _Jobs(Pool):
     poll_seconds = 5.0
 
@@ -122,7 +134,7 @@ class _Jobs(Pool):
         self._name = f"regrl-{launch.name}"
         self._ours = [f"--name={self._name}", f"--user={getpass.getuser()}"]
         self._executor = submitit.SlurmExecutor(launch.folder / "slurm", MAX_REQUEUES)
-        self._executor.update_parameters(job_name=self._name, **parameters)
+        self._executor.update_parameters(job_name=self._name, array_parallelism=size, **parameters)
         self._alive = size  # Until squeue says otherwise.
         self._has_submitted = False
 
@@ -136,13 +148,14 @@ class _Jobs(Pool):
         return self._alive
 
     def fill(self, most: int) -> int:
-        import submitit
+        from submitit.core import utils as failures
 
         if (vacancies := min(most, self._size) - self._alive) <= 0:
             return 0
         try:
-            jobs = self._executor.submit_array([self._job] * vacancies)
-        except submitit.core.utils.FailedJobError as error:
+            with mock.patch.dict(os.environ, _without_our_own_job(), clear=True):
+                jobs = self._executor.submit_array([self._job] * vacancies)
+        except (failures.FailedJobError, failures.FailedSubmissionError) as error:
             if not self._has_submitted:
                 raise UserError(f"Slurm refused the jobs: {error}") from error
             logger.warning(f"Slurm refused more jobs: {error}")

@@ -4,6 +4,8 @@ import dataclasses
 import enum
 from collections.abc import Iterator
 
+from runners.devices import Device
+
 
 class Mode(enum.IntEnum):
     """Each has the cases of those before it."""
@@ -22,6 +24,7 @@ class Case:
     runs: int = 1  # More than one go through `runners.suite`.
     is_atari: bool = False
     has_rival: bool = False  # Its bindings are in Dopamine's dialect, and Dopamine gets them too.
+    is_rival_only: bool = False
     is_timed: bool = True  # If not, it is only started and stopped.
     has_cold_cache: bool = False
     has_full_replay: bool = False
@@ -29,6 +32,7 @@ class Case:
 
 
 LEARNING_STARTS = 200  # In agent steps, in every case.
+_ATARI_RUN_BYTES = 8_300_000_000
 _GAME = "Qbert"
 _CUDA_GRAPHS = "--xla_gpu_enable_command_buffer=+CONVOLUTION,+WHILE"
 
@@ -90,15 +94,18 @@ def _paths(stems: str) -> tuple[str, ...]:
     return tuple(f"gin/{stem}.gin" for stem in stems.split())
 
 
-def all_cases(is_gpu: bool, cores: int) -> Iterator[Case]:
-    quick, short, full = Mode
+def all_cases(device: Device) -> Iterator[Case]:
+    (quick, short, full), is_gpu = Mode, device.platform != "cpu"
     replace = dataclasses.replace
     yield (dqn := _against_dopamine("dqn", quick, "dqn"))
     yield (fast := _atari("m_dqn, fast", quick, "m_dqn fast"))
-    for runs in (n for n in (8, 4, 2) if n <= cores):
-        mode = short if 2 * runs > min(cores, 8) else full
+    most = min(device.cores, device.memory // _ATARI_RUN_BYTES, 8)
+    for runs in sorted({most, 4, 2} & set(range(2, most + 1)), reverse=True):
+        mode = short if runs == most else full
         yield replace(fast, name=f"m_dqn, fast, {runs} packed", mode=mode, runs=runs)
         yield replace(dqn, name=f"dqn, {runs} packed", mode=mode, runs=runs)
+    if (runs := min(device.cores, 16)) > most:  # Dopamine's replays are not on the device.
+        yield replace(dqn, name=f"dqn, {runs} processes", mode=short, runs=runs, is_rival_only=True)
     yield _against_dopamine("c51", short, "c51")
     yield _against_dopamine("iqn", short, "iqn")
     yield _atari("m_iqn, fast", short, "m_iqn fast")

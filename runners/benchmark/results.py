@@ -47,7 +47,11 @@ def setup(device: Device) -> dict[str, str]:
 def table(results: Sequence[Result]) -> list[str]:
     rows = [_HEADER, ("---",) * len(_HEADER), *map(cells, results)]
     lines = [*(f"| {' | '.join(row)} |" for row in rows), ""]
-    lines.append("Each cell is a median. Brackets hold the lowest and highest window.")
+    lines.append(
+        "Each cell is a median. Brackets hold the lowest and highest window. The suite's hours are "
+        "for one seed at that speed, without saving. Memory is that of the largest process."
+    )
+    lines += _best_totals(results)
     for result in results:
         name, ours, rival = result.case.name, result.ours, result.rival
         if ours.full_save_seconds:
@@ -55,6 +59,18 @@ def table(results: Sequence[Result]) -> list[str]:
         lines += [f"{name} failed: {ours.error}"] * bool(ours.error)
         lines += [f"{name} failed in Dopamine: {rival.error}"] * bool(rival.error)
     return lines
+
+
+def _best_totals(results: Sequence[Result]) -> list[str]:
+    packed = [r.ours for r in results if r.case.name.startswith("m_dqn") and r.case.runs > 1]
+    rivals = [r.rival for r in results if r.case.name.startswith("dqn") and r.case.is_atari]
+    ours, theirs = (
+        max((statistics.median(s.steps_per_second) for s in side if s.steps_per_second), default=0)
+        for side in (packed, rivals)
+    )
+    if not (ours and theirs):
+        return []
+    return [f"Packed M-DQN's best total is {ours / theirs:.2f} times that of Dopamine's DQN."]
 
 
 def cells(result: Result) -> tuple[str, ...]:

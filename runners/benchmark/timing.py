@@ -21,7 +21,6 @@ from runners.benchmark.cases import LEARNING_STARTS, Case
 STATUS_SECONDS = 0.5
 UPDATE_PERIOD = 4  # Steps between updates cost next to nothing, so only whole periods count.
 LEAST_STEPS = 16  # In a window.
-PATIENCE_SECONDS = 300
 _POLL_SECONDS = 0.05
 
 
@@ -38,6 +37,7 @@ class Samples:
 class Windows(NamedTuple):
     number: int
     seconds: float
+    patience: float = 300  # Seconds for one launch.
     deadline: float = math.inf  # For the whole benchmark.
 
 
@@ -109,8 +109,6 @@ class _Launch:
     def require_alive(self) -> None:
         if any(process.poll() is not None for process in self._processes):
             raise UserError(self.last_line or "It ended without a word.")
-        if time.time() - self.began > PATIENCE_SECONDS:
-            raise UserError(f"Not all its runs had been timed after {PATIENCE_SECONDS} s.")
 
     def wait(self) -> None:
         if any(process.wait() for process in self._processes):
@@ -144,6 +142,8 @@ def _watch(launch: _Launch, base: Path, case: Case, windows: Windows, samples: S
             launch.require_alive()
             if time.time() > windows.deadline:
                 raise OutOfTimeError
+            if time.time() > launch.began + windows.patience:
+                raise UserError(f"Not all its runs had been timed after {windows.patience} s.")
             now = [_read(path) for path in sorted(base.rglob(record.FILE_NAME))]
             pairs = zip(now, least_steps, strict=False)
             if sum(r.steps >= least and r.time >= least_time for r, least in pairs) == case.runs:

@@ -27,12 +27,18 @@ def write(folder, iterations=2, protocol=5, lengths=(200_000, 60_000)):
 
 
 @pytest.mark.parametrize("protocol", [2, 3, 5])
-@pytest.mark.parametrize("place", ["dqn/Pong/3", "pong/dqn/seed_3"])
+@pytest.mark.parametrize("place", ["dqn/Pong/3", "pong/dqn/seed_3", "dqn/ALE/Pong-v5/3"])
 @pytest.mark.parametrize("inner", ["..", ".", "logs", "logs/log_10"])
 def test_the_newest_log_is_read_and_named_by_its_folders(inner, place, protocol, tmp_path):
     comparison = api.compare(write(tmp_path / place, 11, protocol) / inner)
     assert comparison.scores.iloc[:, :4].values.tolist() == [["dqn", "Pong", "3", 11.0]]
     assert comparison.frames == 11_000_000
+
+
+def test_links_and_versions_do_not_mislead(tmp_path):
+    (tmp_path / "Pong/dqn-v2").mkdir(parents=True)
+    (tmp_path / "Pong/dqn-v2/1").symlink_to(write(tmp_path / "store/r17"))
+    assert api.compare(tmp_path / "Pong").scores.iloc[0, :3].tolist() == ["dqn-v2", "Pong", "1"]
 
 
 def test_a_cut_off_log_is_named(tmp_path):

@@ -46,7 +46,8 @@ def test_loaded_values_are_the_ones_that_were_learned(tmp_path):
     ],
 )
 def test_a_video_shows_the_first_episode(env, name, size, tmp_path):
-    run = api.load(train(tmp_path / "run", "Runner.max_steps_per_episode = 4", env=env))
+    brief = ("Runner.max_steps_per_episode = 4", "Runner.training_steps = 2")
+    run = api.load(train(tmp_path / "run", *brief, env=env))
     run.evaluate(2, seed=1, video=name)
     about, *pictures = imageio_ffmpeg.read_frames(name)
     assert about["size"] == size

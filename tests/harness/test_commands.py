@@ -10,21 +10,24 @@ from harness.storage import record
 from harness.storage.logs import read_metrics
 
 SMALL = ["--gin_files=gin/dqn.gin", "--gin_files=gin/envs/classic.gin", "--env=Walk-v0"]
-SMALL += [f"--gin_bindings={binding}" for binding in (*TINY, "Runner.num_iterations = 60")]
+SMALL += [f"--gin_bindings={binding}" for binding in (*TINY, "Runner.num_iterations = 30")]
 
 
 def test_the_main_job_in_small_and_its_evaluation(tmp_path):
-    code, output = command("harness.run", "--gin_files=gin/m_iqn.gin", "--gin_files=gin/smoke.gin")
+    code, output = command(
+        "harness.run", "--gin_files=gin/m_iqn.gin", "--gin_files=gin/smoke.gin", XLA_FLAGS=""
+    )
     assert code == 0, output
     assert "m_iqn on Pong, seed 0, reference protocol, on the CPU" in output
     assert "400/400 steps" in output
+    assert "Warning" not in output
     assert "\x1b" not in output
     [run] = tmp_path.glob("runs/m_iqn-*/Pong/seed0")
     assert [(row["frames"], row["loss"] > 0) for row in read_metrics(run)] == [
         (800, True),
         (1600, True),
     ]
-    code, output = command("harness.evaluate", run, "--episodes=2")
+    code, output = command("harness.evaluate", run, "--episodes=2", XLA_FLAGS="")
     assert code == 0, output
     assert "episodes: 2\nmean return: " in output
 

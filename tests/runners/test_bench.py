@@ -8,8 +8,9 @@ from tiny_runs import command
 from harness.config.load import load
 from runners.benchmark import cases, results
 from runners.benchmark.timing import Samples
+from runners.devices import Device
 
-CASES = {case.name: case for case in cases.all_cases(is_gpu=True, cores=16)}
+CASES = {case.name: case for case in cases.all_cases(Device("gpu", "H100", 76 * 10**9, 16))}
 
 
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)

@@ -32,8 +32,8 @@ SLOW = "Troubled.seconds_per_step = 0.012"
 
 def test_runs_are_placed_on_each_device_and_survive_kills_and_ctrl_c(tmp_path):
     def launch(folder):
-        devices = {"XLA_FLAGS": "--xla_force_host_platform_device_count=2"}
-        return start("runners.suite", *flags(folder, SLOW), **devices)
+        two = f"{os.environ.get('XLA_FLAGS', '')} --xla_force_host_platform_device_count=2"
+        return start("runners.suite", *flags(folder, SLOW), XLA_FLAGS=two)
 
     undisturbed = launch(tmp_path / "undisturbed")
     assert "2 runs: 2 done" in undisturbed.communicate()[0]

@@ -57,6 +57,13 @@ def test_a_gpu_type_replaces_our_count_and_our_own_options_are_refused():
         parameters("cpus-per-task=16")
 
 
+def test_jobs_do_not_inherit_the_job_that_submits_them(monkeypatch):
+    for name in ("SLURM_JOB_ID", "SLURM_CPU_BIND", "SLURM_CONF", "SBATCH_QOS"):
+        monkeypatch.setenv(name, "1")
+    kept = {name for name in slurm._without_our_own_job() if name.startswith(("SLURM", "SBATCH"))}
+    assert kept == {"SLURM_CONF", "SBATCH_QOS"}
+
+
 def test_locks_that_stop_at_the_node_are_refused(monkeypatch):
     mounts = [("/", "rw"), ("/scratch", "rw,localflock"), ("/scratch/shared", "rw,flock")]
     listed = [types.SimpleNamespace(mountpoint=path, opts=options) for path, options in mounts]

@@ -2,7 +2,7 @@
 
 import gin
 import numpy as np
-from tf_agents.environments import batched_py_environment, py_environment, wrappers
+from tf_agents.environments import batched_py_environment, py_environment, suite_gym, wrappers
 from tf_agents.specs import ArraySpec, BoundedArraySpec
 from tf_agents.trajectories import time_step
 
@@ -46,6 +46,10 @@ class Corridor(py_environment.PyEnvironment):
 
 def limited():
     return wrappers.TimeLimit(Corridor(), 5)
+
+
+def mountain_car():
+    return suite_gym.load("MountainCar-v0")
 
 
 def batched():

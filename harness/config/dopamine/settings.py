@@ -10,7 +10,8 @@ AGENT_NAME = "create_agent.agent_name"
 _CARTPOLE_V0_STEPS = 200
 
 
-def derive(reading: Reading) -> None:
+def derive(reading: Reading, overrides_task: bool) -> None:
+    """`overrides_task` says that our own binding or flag names the environment."""
     agent = reading.choose(reading.get(AGENT_NAME), vocabulary.AGENTS)
     for key, value in vocabulary.FIXED.items():
         reading.choose(reading.get(key, value), {value: None})
@@ -19,7 +20,7 @@ def derive(reading: Reading) -> None:
     _network(reading, agent)
     _optimizer(reading, agent)
     _replay(reading, agent)
-    _runner(reading)
+    _runner(reading, overrides_task)
 
 
 def _component(name: str, given: Given) -> Given:
@@ -59,9 +60,7 @@ def _categorical_head(reading: Reading, agent: str) -> None:
     reading.copy("CategoricalHead", agent, num_atoms=51, vmax=10.0)
     low, high = reading.get(f"{agent}.vmin"), reading.get(f"{agent}.vmax", 10.0)
     # Dopamine takes a vmin of 0, too, to mean −vmax.
-    reading.put(
-        "CategoricalHead.vmin", with_value(low, low.value or -reading.typed(high, float)), high
-    )
+    reading.put("CategoricalHead.vmin", with_value(low, low.value or -reading.typed(high, float)))
 
 
 def _quantile_head(reading: Reading, agent: str) -> None:
@@ -141,7 +140,7 @@ def _replay(reading: Reading, agent: str) -> None:
             reading.put(f"ReplayBuffer.{ours}", given)
 
 
-def _runner(reading: Reading) -> None:
+def _runner(reading: Reading, overrides_task: bool) -> None:
     schedule = reading.get("create_runner.schedule", "continuous_train_and_eval")
     evaluates = reading.choose(
         schedule, {"continuous_train_and_eval": True, "continuous_train": False}
@@ -151,9 +150,10 @@ def _runner(reading: Reading) -> None:
     # TrainRunner passes its own function on to Runner, whose binding then has no effect.
     runner = "Runner" if evaluates else "TrainRunner"
     maker = reading.get(f"{runner}.create_environment_fn", "create_atari_environment")
-    reading.choose(maker, {"create_atari_environment": _atari, "create_gym_environment": _gym})(
-        reading, maker
-    )
+    if reading.choose(maker, {"create_atari_environment": True, "create_gym_environment": False}):
+        _atari(reading, maker)
+    else:
+        _gym(reading, maker, overrides_task)
 
 
 def _atari(reading: Reading, maker: Given) -> None:
@@ -177,14 +177,14 @@ def _refuse_gym_without_its_function(reading: Reading) -> None:
         )
 
 
-def _gym(reading: Reading, maker: Given) -> None:
+def _gym(reading: Reading, maker: Given, overrides_task: bool) -> None:
     task = reading.get("create_gym_environment.environment_name")
     if task.value is None:
         raise no_equivalent(maker, "create_gym_environment.environment_name is not bound")
     version = reading.get("create_gym_environment.version", "v0")
     limit = reading.get("Runner.max_steps_per_episode", 27_000)
     name = f"{task.value}-{version.value}"
-    if name == "CartPole-v0":
+    if name == "CartPole-v0" and not overrides_task:
         if not limit.source or limit.value is None:
             limit = with_value(limit, _CARTPOLE_V0_STEPS)
         elif reading.typed(limit, Count) > _CARTPOLE_V0_STEPS:

@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from harness.config import shipped
 from harness.config.dopamine import settings, vocabulary
@@ -24,6 +24,12 @@ def chooses_agent(statement: Statement) -> bool:
     return isinstance(statement, Binding) and _bare(statement).key == settings.AGENT_NAME
 
 
+def our_key(binding: Binding) -> str:
+    """That of the seed or the environment's name, if it binds one in either dialect."""
+    key = _bare(binding).key
+    return vocabulary.AXES.get(key, key)
+
+
 def translate(statements: Sequence[Statement]) -> Translation:
     """Changes nothing unless `create_agent.agent_name` is bound."""
     if not (choices := [s for s in statements if isinstance(s, Binding) and chooses_agent(s)]):
@@ -32,7 +38,8 @@ def translate(statements: Sequence[Statement]) -> Translation:
     kept = [s for s in statements if not (isinstance(s, Import) and _is_dopamines_import(s))]
     bared = [_bare(s) if isinstance(s, Binding) else s for s in kept]
     theirs = [s for s in bared if isinstance(s, Binding) and (_is_theirs(s) or not s.field)]
-    settings.derive(reading := Reading(theirs))
+    overrides_task = any(isinstance(s, Binding) and s.key == "Environment.name" for s in kept)
+    settings.derive(reading := Reading(theirs), overrides_task)
 
     exempt = {choice.file for choice in choices} - {None}
     derived = collections.defaultdict(list)
@@ -42,11 +49,15 @@ def translate(statements: Sequence[Statement]) -> Translation:
         must_be_read = bool(source and source.file not in exempt)
         derived[id(source)].append(Binding("", name, field, value, place, must_be_read))
 
+    def exempted(macro: Any) -> Binding:
+        is_free = macro.key in reading.asked or macro.file in exempt
+        return dataclasses.replace(macro, must_be_read=macro.must_be_read and not is_free)
+
     result = Translation(list(derived[id(None)]), [], [])
     for statement in bared:
         if not isinstance(statement, Binding) or not _is_theirs(statement):
-            is_spent = isinstance(statement, Binding) and statement.key in reading.asked
-            result.statements.append(_exempted(statement) if is_spent else statement)
+            is_macro = isinstance(statement, Binding) and not statement.field
+            result.statements.append(exempted(statement) if is_macro else statement)
         elif statement.key in reading.asked or _is_without_effect(statement):
             result.statements.extend(derived[id(statement)])
             result.read.append(statement)
@@ -61,11 +72,6 @@ def _bare(binding: Binding) -> Binding:
     name = binding.name.rpartition(".")[2]
     is_known = binding.field and name in vocabulary.NAMES
     return dataclasses.replace(binding, name=name) if is_known else binding
-
-
-def _exempted(statement: Statement) -> Statement:
-    assert isinstance(statement, Binding)
-    return dataclasses.replace(statement, must_be_read=False)
 
 
 def _is_dopamines_import(statement: Import) -> bool:

@@ -13,7 +13,7 @@ REPLAYS = ("OutOfGraphReplayBuffer", "OutOfGraphPrioritizedReplayBuffer")  # Bef
 # For each name, the fields that only concern logging and storage, or follow from the environment.
 _OF_AGENTS = (
     "observation_shape observation_dtype summary_writing_frequency allow_partial_reload "
-    "collector_allowlist"
+    "collector_allowlist use_new_replay_buffer"
 )
 _OF_REPLAYS = "checkpoint_duration compress keep_every"
 WITHOUT_EFFECT = {
@@ -71,6 +71,12 @@ FIELDS = {
     "AtariPreprocessing": "frame_skip",
     "TrainRunner": "create_environment_fn",
     "Runner": "create_environment_fn evaluation_steps max_steps_per_episode",
+}
+AXES = {  # What a suite sets by its own flags.
+    **{f"{agent}.seed": "Runner.seed" for agent in AGENTS.values()},
+    "create_atari_environment.game_name": "Environment.name",
+    "create_gym_environment.environment_name": "Environment.name",
+    "create_gym_environment.version": "Environment.name",
 }
 IN_BOTH_DIALECTS = {"Runner", "ReplayBuffer"}
 NAMES = {*WITHOUT_EFFECT, *FIELDS, *(key.partition(".")[0] for key in FIXED)}

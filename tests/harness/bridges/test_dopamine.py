@@ -1,5 +1,6 @@
 """Against dopamine-rl itself: its networks, its updates and its Runner."""
 
+import contextlib
 import importlib
 import shutil
 
@@ -15,6 +16,7 @@ from harness import trees
 from harness.agent import building
 from harness.bridges import dopamine
 from harness.config.load import load
+from harness.envs.atari import Atari, AtariEnv
 from harness.envs.step import Spec
 from harness.errors import UserError
 from harness.replay.buffer import Batch, Replay
@@ -32,7 +34,8 @@ def run_experiment():
 def in_our_layout(theirs, like):
     """Both number their layers in the order of their use."""
     layers = theirs["params"]
-    dense = [layers[name] for name in sorted(layers) if not name.startswith("Conv")]
+    order = sorted(layers, key=lambda name: (name == "final_layer", name))
+    dense = [layers[name] for name in order if not name.startswith("Conv")]
     names = [name for name in ("Dense_0", "embedding", "hidden", "output") if name in like]
     ours = {name: {**x, "kernel": x["kernel"].T} for name, x in zip(names, dense, strict=True)}
     return ours | {name: layer for name, layer in layers.items() if name.startswith("Conv")}
@@ -201,18 +204,38 @@ def test_our_agent_in_the_real_runner_with_its_checkpoints_and_logs(run_experime
 
 
 def test_the_emulators_own_time_limit_is_not_terminal(run_experiment):
+    run_experiment.load_gin_configs([], [])  # Which locks gin.
     environment = run_experiment.atari_lib.create_atari_environment("Pong")
     ale = environment.environment.unwrapped.ale
     ale.setInt("max_num_frames_per_episode", 24)
     environment.environment.unwrapped.load_game()
     files = [dopamine_files.write("dqn"), "gin/regularizers/munchausen.gin", "gin/smoke.gin"]
-    factory = dopamine.agent_factory(files, ["Network.hidden_units = 8"])
+    factory = dopamine.agent_factory(
+        files,
+        [
+            "Network.hidden_units = 8",
+            "import user_module",
+            "Agent.optimizer = @clipped_sgd()",
+            "clipped_sgd.rate = 0.1",
+        ],
+    )
     runner = run_experiment.TrainRunner("run", factory, lambda: environment)
     assert [runner._run_one_episode()[0] for _ in range(2)] == [6, 6]
     replay = runner._agent.agent_state.replay
     assert environment.game_over
     assert replay.frames.shape[1:] == (84, 84)
     assert (int(replay.written[0]), int(replay.terminal.sum())) == (12, 0)
+
+
+def test_frames_equal_those_of_dopamines_preprocessing(run_experiment):
+    theirs = run_experiment.atari_lib.create_atari_environment("Seaquest", sticky_actions=False)
+    theirs.reset()
+    with contextlib.closing(AtariEnv("Seaquest", 1, 1000, Atari(0.0))) as ours:
+        ours.reset(seed=0)
+        for action in np.random.default_rng(0).integers(18, size=100):
+            np.testing.assert_equal(
+                ours.step(action[None]).frame[0], theirs.step(action)[0][..., 0]
+            )
 
 
 def test_what_the_runner_cannot_drive_is_refused(run_experiment):

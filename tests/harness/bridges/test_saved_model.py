@@ -23,7 +23,7 @@ np.savez("answers", one=one, **serve(observations=frames))
 
 
 def test_an_exported_m_iqn_gives_the_same_values_without_jax():
-    bindings = ["Network.hidden_units = 16", "Runner.num_iterations = 1"]
+    bindings = ["Network.hidden_units = 16", "Runner.training_steps = 10"]
     run = api.load(api.train(["gin/m_iqn.gin", "gin/smoke.gin"], bindings, base_dir="run"))
     with contextlib.closing(AtariEnv("Pong", 1, 100, Atari())) as env:
         env.reset(seed=0)

@@ -80,6 +80,14 @@ def test_time_limits_are_read_from_the_discounts():
     assert {step.reward[0] for step in steps} == {3}
 
 
+def test_gyms_own_time_limit_is_not_terminal():
+    experiment = tiny_config(env="tf_agents_module:mountain_car").experiment
+    with contextlib.closing(make_env(experiment, 1)) as env:
+        env.reset(seed=0)
+        *_, last = (env.step(np.array([1])) for _ in range(200))
+    assert (last.first[0], last.terminal[0]) == (True, False)
+
+
 @pytest.mark.parametrize("maker", ["limited", "batched"])
 def test_a_run_acts_under_a_real_driver_with_real_metrics(maker, user, run):
     from tf_agents.metrics import py_metrics

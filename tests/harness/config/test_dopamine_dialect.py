@@ -54,6 +54,12 @@ def test_a_classic_file_runs_without_dopamine_and_its_record_repeats_it(tmp_path
         ("dqn", ["JaxDQNAgent.epsilon_fn=@dqn_agent.identity_epsilon"], "decay_period = None"),
         ("c51", ["JaxRainbowAgent.vmax=3."], "CategoricalHead.vmin = -3.0"),
         ("c51", ["JaxRainbowAgent.vmin=0"], "CategoricalHead.vmin = -10.0"),
+        ("c51", ["CategoricalHead.vmin=0", "JaxRainbowAgent.vmax=20"], "vmin = 0.0"),
+        (
+            "cartpole",
+            ["Environment.name='CartPole-v1'", "Runner.max_steps_per_episode=500"],
+            "= 500",
+        ),
         ("iqn", ["JaxImplicitQuantileAgent.double_dqn=True"], "Agent.double_dqn = True"),
         ("cartpole", ["Runner.max_steps_per_episode=None"], "per_episode = 200"),
         ("cartpole", ["ClassicControlRainbowNetwork.num_layers=3"], "layer_sizes = (8, 8)"),
@@ -107,3 +113,11 @@ def test_a_sweep_applies_to_the_agents_that_read_it(tmp_path):
         "c51+JaxRainbowAgent.num_atoms=11",
         "c51+JaxRainbowAgent.num_atoms=21",
     ]
+
+
+@pytest.mark.parametrize(
+    "sweep", ["JaxDQNAgent.seed=1,2", "create_atari_environment.game_name='Qbert'"]
+)
+def test_a_suites_own_axes_cannot_be_swept_under_dopamines_names(sweep, tmp_path):
+    with pytest.raises(UserError, match=r"use --(seeds|envs) for that"):
+        planning.plan(planning.Request([dopamine_files.write("dqn")], sweeps=[sweep]), tmp_path)

@@ -69,3 +69,9 @@ def test_no_two_emulators_share_a_seed():
     seeds = {copy_seed(*path) for path in np.ndindex(5, 8, 10)}
     assert len(seeds) == 400
     assert all(0 <= seed < 2**31 for seed in seeds)
+    env, games = AtariEnv("Pong", 2, 1000, Atari()), set()
+    for seed in (0, 1):  # Sticky actions alone tell these games apart.
+        env.reset(seed)
+        frames = np.stack([env.step(np.array([2 + i % 2] * 2)).frame for i in range(40)], axis=1)
+        games |= {copy.tobytes() for copy in frames}
+    assert len(games) == 4

@@ -12,7 +12,14 @@ from harness.errors import UserError
 
 @pytest.mark.parametrize(
     "spelling",
-    ["MsPacman", "ms_pacman", "ALE/MsPacman-v5", "Ms. Pac-Man", "MsPacmanNoFrameskip-v4"],
+    [
+        "MsPacman",
+        "ms_pacman",
+        "ALE/MsPacman-v5",
+        "Ms. Pac-Man",
+        "ale_py:ALE/MsPacman-v5",
+        "MsPacmanNoFrameskip-v4",
+    ],
 )
 def test_spellings_of_one_game(spelling):
     assert names.identify(spelling) == names.EnvironmentId(names.Family.ATARI, "MsPacman", 27_000)

@@ -45,7 +45,9 @@ def finish_iteration(trainee):
     ids=["reference", "fast", "compiled"],
 )
 def test_the_replay_is_never_copied_and_nothing_recompiles(files, begin, caplog):
-    trainee = begin(load(files, ["Network.hidden_units = 8"]))
+    small = ["Network.torso = @MLPTorso()", "MLPTorso.layer_sizes = (4,)"]
+    small += ["Environment.num_envs = 8", "Agent.update_period = 4"] * ("gin/fast.gin" in files)
+    trainee = begin(load(files, [*small, "Network.hidden_units = 8"]))
     address = trainee.state.replay.frames.unsafe_buffer_pointer()
     finish_iteration(trainee)
     finish_iteration(trainee)

@@ -47,7 +47,9 @@ def test_signals_and_crashes_in_training_and_evaluation(run, tmp_path, monkeypat
     assert_same_run(train(run, *RICH, agent="m_qr_dqn"), expected)
 
 
-@pytest.mark.parametrize("env", ["CartPole-v1", "Breakout-MinAtar", "Breakout"])
+@pytest.mark.parametrize(
+    "env", ["CartPole-v1", "Breakout", pytest.param("Breakout-MinAtar", marks=pytest.mark.slow)]
+)
 def test_an_extended_run_equals_one_that_was_always_that_long(env, run, tmp_path):
     options = {"agent": "m_iqn", "env": env}
     bindings = ("Runner.max_steps_per_episode = 50", *RICH[: 1 if env == "Breakout" else 3])

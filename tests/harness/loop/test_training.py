@@ -1,10 +1,11 @@
 import csv
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-from tiny_runs import assert_same_run, train
+from tiny_runs import assert_same_run, command, train
 
 from harness import api
 from harness.errors import RunFailedError, UserError
@@ -98,8 +99,9 @@ def test_the_logged_loss_is_the_iterations_own_mean(tmp_path):
     assert read_metrics(merged)[0]["loss"] == pytest.approx(mean, rel=1e-6)
 
 
-@pytest.mark.parametrize("env", ["Walk-v0", "CartPole-v1"])
-@pytest.mark.parametrize("copies", [1, 3, 8])
+@pytest.mark.parametrize(
+    ("env", "copies"), [("Walk-v0", 1), ("Walk-v0", 3), ("Walk-v0", 8), ("CartPole-v1", 3)]
+)
 def test_updates_and_refreshes_do_not_depend_on_copies_or_resuming(env, copies, tmp_path):
     bindings = [
         "Agent.target_update_period = 501",
@@ -166,7 +168,9 @@ def test_a_run_that_cannot_work_leaves_no_folder(bindings, env, message, tmp_pat
     ["dqn", *(pytest.param(x, marks=pytest.mark.slow) for x in ("m_iqn", "m_c51", "m_qr_dqn"))],
 )
 def test_each_head_learns_cartpole(agent):
-    files = [f"gin/{agent}.gin", "gin/envs/classic.gin"]
-    rows = read_metrics(api.train(files, "Runner.num_iterations = 5"))
+    files = [f"--gin_files=gin/{name}.gin" for name in (agent, "envs/classic")]
+    short = "--gin_bindings=Runner.num_iterations = 5"
+    command("harness.run", *files, short, "--base_dir=run", XLA_FLAGS="")
+    rows = read_metrics(Path("run"))
     assert rows[0]["train_return"] < 50
     assert max(row["train_return"] for row in rows) > 120

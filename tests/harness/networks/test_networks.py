@@ -111,3 +111,9 @@ def test_bfloat16_narrows_the_products_but_not_the_weights_or_values():
     for found, expected in pairs:
         assert found.dtype == np.float32
         np.testing.assert_allclose(found, expected, atol=0.1 * np.abs(expected).max())
+
+
+def test_a_bias_gradient_in_bfloat16_keeps_growing():
+    layer, x = layers.Conv(2, 1, INIT), jnp.ones((32, 21, 21, 1), jnp.bfloat16)
+    grads = jax.jit(jax.grad(lambda p: layer.apply(p, x).astype(float).sum()))(layer.init(KEY, x))
+    assert grads["params"]["bias"].tolist() == [32 * 21 * 21] * 2
