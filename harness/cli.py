@@ -4,6 +4,7 @@ import io
 import logging
 import signal
 import sys
+import threading
 from collections.abc import Callable
 
 from absl import app
@@ -20,6 +21,14 @@ class _Stderr(logging.Handler):
         say(warning + record.getMessage())
 
 
+def _repeat_lost_interrupt(unraisable: "sys.UnraisableHookArgs") -> None:
+    """Python drops a Ctrl-C that lands in a finalizer or in JAX's garbage collection callback."""
+    if unraisable.exc_type is KeyboardInterrupt:
+        threading.Timer(0.05, signal.raise_signal, [signal.SIGINT]).start()
+    else:
+        sys.__unraisablehook__(unraisable)
+
+
 def run(command: Callable[[list[str]], None]) -> None:
     """Calls the command with its positional arguments, and exits."""
 
@@ -31,6 +40,7 @@ def run(command: Callable[[list[str]], None]) -> None:
             logger.propagate = False
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")  # As on stderr.
+        sys.unraisablehook = _repeat_lost_interrupt
         try:
             command(argv[1:])
         except (UserError, OSError) as error:

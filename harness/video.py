@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import os
 import subprocess
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -27,6 +28,13 @@ def check_path(path: Path) -> None:
 
 
 def write(path: Path, pictures: Iterator[np.ndarray], pictures_per_second: float) -> None:
+    """An earlier file is replaced only by a whole video."""
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent) as scratch:
+        _encode(whole := Path(scratch, path.name), pictures, pictures_per_second)
+        whole.replace(path)
+
+
+def _encode(path: Path, pictures: Iterator[np.ndarray], pictures_per_second: float) -> None:
     # Gymnasium draws with pygame, which would look for a screen and a sound card each time.
     os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
@@ -46,4 +54,4 @@ def write(path: Path, pictures: Iterator[np.ndarray], pictures_per_second: float
             ffmpeg.stdin.write(picture.astype(np.uint8).tobytes())
     _, complaint = ffmpeg.communicate()
     if ffmpeg.returncode:
-        raise UserError(f"Cannot write {path}: {complaint.decode(errors='replace').strip()}")
+        raise OSError(f"Cannot write {path.name}: {complaint.decode(errors='replace').strip()}")

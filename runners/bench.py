@@ -4,6 +4,7 @@ python -m runners.bench [--mode=quick|short|full] [--cases=REGEX] [--out=FILE.js
 """
 
 import math
+import os
 import re
 import time
 from pathlib import Path
@@ -39,8 +40,8 @@ def main(arguments: list[str]) -> None:
     mode = Mode.FULL if MODE.value is None else MODE.value
     deadline = time.time() + (SHORT_SECONDS if mode == Mode.SHORT else math.inf)
     out = Path(OUT.value).expanduser() if OUT.value else None
-    if out and (out.exists() or not out.parent.is_dir()):
-        raise UserError(f"--out: {out} must be a new file in a folder that exists.")
+    if out and (out.exists() or not os.access(out.parent, os.W_OK)):
+        raise UserError(f"--out: {out} must be a new file in a writable folder.")
     device = devices.Probe().result()[0]
     setup = results.setup(device)
     measured = [Result(case) for case in _chosen(mode, device)]

@@ -40,5 +40,9 @@ def write(run: SavedRun, out: Path) -> list[str]:
 
     signature = serve.get_concrete_function()
     with files.new_folder(out) as folder:
-        tf.saved_model.save(model, str(folder), signatures={"serving_default": signature})
+        try:
+            tf.saved_model.save(model, str(folder), signatures={"serving_default": signature})
+        except tf.errors.OpError as error:  # TensorFlow's form of a disk error.
+            cause = error.message.splitlines()[0].rpartition("; ")[2]
+            raise OSError(f"Cannot write {out}: {cause}") from error
     return sorted(signature.structured_outputs)

@@ -63,6 +63,18 @@ def test_bad_input_gets_one_line_and_no_folder(arguments, message, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_a_ctrl_c_that_python_would_drop_still_stops_the_command(tmp_path):
+    (tmp_path / "unlucky.py").write_text(
+        "import time, weakref\nfrom harness import cli\n"
+        "def interrupted(_): raise KeyboardInterrupt\n"
+        "def main(_):\n"
+        "    kept = weakref.ref(lambda: 0, interrupted)\n"
+        "    for _ in range(500): time.sleep(0.01)\n"
+        "cli.run(main)"
+    )
+    assert command("unlucky") == (130, "")
+
+
 def test_a_gpu_that_jax_cannot_use_stops_the_run(tmp_path):
     (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'GPU 0: NVIDIA H100 (UUID: GPU-1)'\n")
     (tmp_path / "nvidia-smi").chmod(0o755)
