@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import tiny_runs
 
 from harness import api, making
@@ -51,3 +52,28 @@ def test_the_example_of_a_csv_file_reads(tmp_path):
 def test_the_report_example_runs(tmp_path):
     exec(*blocks("docs/reports.md", "python"), {})
     assert "IQN" in (tmp_path / "report" / "aggregates.md").read_text()
+
+
+def run_as_written(page):
+    for block in blocks(page, "sh"):
+        if "DOPAMINE/" not in block:
+            subprocess.run(block.replace("python ", f"{sys.executable} "), shell=True, check=True)
+
+
+@pytest.mark.slow
+def test_the_page_on_dopamine(tmp_path):
+    subprocess.run([sys.executable, "-c", *blocks("docs/dopamine.md", "python")], check=True)
+    run_as_written("docs/dopamine.md")
+    assert "m_dqn" in (tmp_path / "report/games.csv").read_text()
+
+
+@pytest.mark.slow
+def test_the_page_on_tensorflow(tmp_path):
+    module, driving = blocks("docs/tensorflow.md", "python")
+    (tmp_path / "my_envs.py").write_text(module)
+    (tmp_path / "mine.gin").write_text(*blocks("docs/tensorflow.md", "gin"))
+    files = ["--gin_files=mine.gin", "--gin_files=gin/smoke.gin"]
+    assert tiny_runs.command("harness.run", *files, "--base_dir=runs/mine")[0] == 0
+    subprocess.run([sys.executable, "-c", driving], check=True)
+    run_as_written("docs/tensorflow.md")
+    assert (tmp_path / "model/saved_model.pb").exists()
