@@ -9,9 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from harness import files
+from harness.agent.actor import ActorState
 from harness.agent.agent import State
 from harness.envs.host import HostEnv
 from harness.loop import ticker
@@ -113,16 +115,20 @@ def _playing(trainee: Trainee) -> dict[str, float]:
                 lambda turns: [np.array(echo(ticker.pack(step))) for _ in range(turns)]
             )
         else:
-            env_state, frames = env.reset(jax.numpy.array(env.keys(0)))
+            env_state, frames = env.reset(jnp.array(env.keys(0)))
             step, transfer = env.spec.opening(frames), 0.0
             start = jax.jit(env.step)(env_state, actions)
             emulator = _on_device(
                 lambda state, _, carry: env.step(carry[0], state.actor.actions), state, start
             )
     played = step._replace(played=np.True_, first=~step.first)
-    acting = _on_device(
-        lambda state, _, carry: actor.act(state.params, carry, played), state, state.actor
-    )
+
+    def act(state: State, _: Any, carry: ActorState) -> ActorState:
+        # XLA would run the network on an unchanging frame once, before the loop.
+        frame = jnp.where(carry.steps % 2, played.frame, jnp.zeros_like(played.frame))
+        return actor.act(state.params, carry, played._replace(frame=frame))
+
+    acting = _on_device(act, state, state.actor)
     parts = {"emulator": emulator, "transfer": transfer, "acting": acting}
     return {name: seconds / actor.num_envs for name, seconds in parts.items()}
 

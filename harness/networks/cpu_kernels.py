@@ -44,9 +44,13 @@ def _dense_backward(inputs: tuple[Array, Array], grad: Array) -> tuple[Array, Ar
     x, kernel = inputs
     # A long product is better left to do its own transposing.
     transposed = jnp.transpose if len(x) > 2048 else _transposed
+    x_grad = grad @ kernel
+    if kernel.size > 2**17:
+        # Always true. Unless the kernel's update waits for this product, XLA copies the kernel.
+        grad = jnp.where(_barrier(jnp.array(True)) | (x_grad[0, 0] > 0), grad, 0)
     if grad.size <= x.size:
-        return grad @ kernel, transposed(grad) @ x
-    return grad @ kernel, _barrier(transposed(x) @ grad).T
+        return x_grad, transposed(grad) @ x
+    return x_grad, _barrier(transposed(x) @ grad).T
 
 
 dense.defvjp(lambda x, kernel: (dense(x, kernel), (x, kernel)), _dense_backward)

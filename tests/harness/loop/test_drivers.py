@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import re
 
 import jax
 import jax.numpy as jnp
@@ -89,6 +90,14 @@ def test_the_copy_check_notices_a_copy():
     assert not copies(write, donate_argnums=0)
     assert copies(write)
     assert copies(write_and_keep_the_old, donate_argnums=0)
+
+
+def test_an_update_does_not_copy_a_large_kernel(begin):
+    trainee = begin(tiny_config("MLPTorso.layer_sizes = (600,)", "Network.hidden_units = 400"))
+    program = trainee.driver._ticker._learn[1]._compiled.as_text()
+    every_update = program[program.index("ENTRY") :]  # A refresh, which copies it, is a loop.
+    assert "[400,600]" in every_update
+    assert not re.search(r"\[400,600\]\S* copy\(", every_update)
 
 
 @pytest.mark.parametrize(("copies", "updates_per_call"), [(1, 1), (8, 4)])
