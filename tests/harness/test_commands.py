@@ -65,7 +65,8 @@ def test_bad_input_gets_one_line_and_no_folder(arguments, message, tmp_path):
 
 def test_a_ctrl_c_that_python_would_drop_still_stops_the_command(tmp_path):
     (tmp_path / "unlucky.py").write_text(
-        "import time, weakref\nfrom harness import cli\n"
+        "import signal, time, weakref\nfrom harness import cli\n"
+        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"  # A background job has none.
         "def interrupted(_): raise KeyboardInterrupt\n"
         "def main(_):\n"
         "    kept = weakref.ref(lambda: 0, interrupted)\n"

@@ -22,6 +22,12 @@ np.savez("answers", one=one, **serve(observations=frames))
 """
 
 
+@pytest.fixture(autouse=True)
+def _flags_that_tensorflow_knows(monkeypatch):
+    """Its own XLA aborts on one of those that speed up JAX's, which has read them by now."""
+    monkeypatch.setenv("XLA_FLAGS", "--xla_backend_optimization_level=0")
+
+
 def test_an_exported_m_iqn_gives_the_same_values_without_jax():
     bindings = ["Network.hidden_units = 16", "Runner.training_steps = 10"]
     run = api.load(api.train(["gin/m_iqn.gin", "gin/smoke.gin"], bindings, base_dir="run"))
