@@ -12,10 +12,23 @@ from harness.config import reference
 from harness.storage import logs
 
 ROOT = Path(__file__).parents[1]
+LINK = r"\]\((?!http)([^)#]*)#?([^)]*)\)"
 
 
 def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+def test_every_link_leads_to_a_file_and_heading():
+    pages = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
+    links = [(page, *link) for page in pages for link in re.findall(LINK, page.read_text())]
+    assert links
+    for page, name, anchor in links:
+        target = page.parent / name if name else page
+        assert target.exists(), (page, name)
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w-]", "", h.replace(" ", "-")) for h in headings], page
 
 
 def test_the_settings_page_is_the_generated_one():

@@ -60,7 +60,9 @@ class Reader:
             self._mark = numbers.decimal_mark(cells, self._sheet.delimiter)
         except ValueError as error:
             raise UserError(f"{path}: {error} could have a decimal or a thousands mark.") from error
+        self._first_steps: dict[str, float] = {}
         self._episodes = [self._episode(*named) for named in self._rows_by_episode()]
+        self._warn_of_late_starts()
 
         actions = np.concatenate([episode.actions for episode in self._episodes])
         count = num_actions or int(actions.max(initial=0, where=actions < MAX_ACTIONS)) + 1
@@ -71,6 +73,16 @@ class Reader:
 
     def episodes(self) -> list[Episode]:
         return self._episodes
+
+    def _warn_of_late_starts(self) -> None:
+        """Not a refusal, since a log's steps may count on from one episode to the next."""
+        first = min(self._first_steps.values(), default=0)
+        late = [name for name, step in self._first_steps.items() if step != first]
+        if late and len(self._first_steps) - len(late) > 1:
+            logger.warning(
+                f"{self._path}: episodes begin at step {first:g}, except {late[:10]}. If their "
+                "first rows are missing, their returns are wrong."
+            )
 
     def _rows_by_episode(self) -> list[tuple[str, list[layout.Row]]]:
         """In the order of their names, so that the order of the file's rows does not matter."""
@@ -128,6 +140,7 @@ class Reader:
             if (gaps := np.flatnonzero(np.diff(steps) != 1)).size:
                 before, after = steps[gaps[0] : gaps[0] + 2]
                 raise UserError(f"{place}: step {after:g} follows step {before:g}.")
+            self._first_steps[name] = steps[0]
         frames, outcomes = read(self._seen, rows), read([roles["action"], roles["reward"]], rows)
         has_closing_row = bool(np.isnan(outcomes[-1]).all())
         played = rows[:-1] if has_closing_row else rows

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 from msgspec import Meta
 
+from harness.errors import SettingError
 from harness.ranges import Count
 from harness.rules.backup import of_action
 
@@ -39,6 +40,15 @@ class Objective:
     """The most that ρ can be. Squared, it must fit a float32."""
     variance_episodes: Count = 100
     """The most episodes behind `gradient_variance`."""
+
+    def __post_init__(self) -> None:
+        if self.baseline and self.episodes_per_batch == 1:
+            raise SettingError(
+                "Objective.baseline comes from a batch's other episodes, so it needs "
+                "Objective.episodes_per_batch of 2 or more.",
+                "Objective.baseline",
+                "Objective.episodes_per_batch",
+            )
 
     @property
     def is_kl(self) -> bool:

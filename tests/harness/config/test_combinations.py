@@ -38,6 +38,7 @@ def config(names, *bindings, env=None):
         ("m_dqn+value_iteration", "", "each a whole scheme"),
         ("advantage_learning+sac", "", "bonus α τ ln π vanishes"),
         ("tabular+offline", "", "one table or one dataset"),
+        ("reinforce", "Objective.baseline = True", "a batch's other episodes"),
         ("dqn+entropy", "Entropy.tau = 1e-38", "must be 0, or at least"),
         ("dqn+entropy", "Entropy.tau = [(5, 0.1), (5, 0.2)]", "must rise"),
         ("m_dqn", "Munchausen.alpha = [(0, 0.1), (5, 2)]", "<= 1"),

@@ -51,6 +51,13 @@ def test_files_as_people_save_them_give_the_clean_result(text):
     np.testing.assert_equal(read(text), read(CLEAN))
 
 
+@pytest.mark.parametrize(("starts", "is_named"), [((0, 0, 7), True), ((0, 1, 2), False)])
+def test_an_episode_that_lacks_its_first_steps_is_named(starts, is_named, caplog):
+    rows = [f"{name},{step},0.5,0,1\n" for name, step in zip("abc", starts, strict=True)]
+    read("".join(["episode,step,obs,action,reward\n", *rows]))
+    assert ("begin at step 0, except ['c']" in caplog.text) == is_named == bool(caplog.text)
+
+
 @given(st.permutations(range(5)), st.permutations(range(8)))
 def test_the_order_of_rows_and_columns_does_not_matter(rows, columns):
     header, *body = (line.split(",") for line in CLEAN.splitlines())

@@ -59,6 +59,8 @@ EPISODES = [
     for s, a in (zip(*path, strict=True) for path in PATHS)
 ]
 
+BASELINE = ("Objective.baseline = True", "Objective.episodes_per_batch = 2")
+
 
 class Enumerated:
     def __init__(self, *bindings, chunk_size=2, **more):
@@ -124,7 +126,7 @@ def test_each_estimate_has_the_behaviour_policys_values_as_its_mean(estimate):
     ],
 )
 def test_only_per_decision_reinforce_has_the_true_gradient(kind, gamma, is_unbiased):
-    bindings = [f"Objective.kind = '{kind}'", f"Agent.gamma = {gamma}", "Objective.baseline = True"]
+    bindings = [f"Objective.kind = '{kind}'", f"Agent.gamma = {gamma}", *BASELINE]
     lab = Enumerated(*bindings)
     truth = lab.gradient_of(lambda q: -true_return(q, gamma))
     alone = sum(chance * lab.gradient(i) for i, chance in enumerate(CHANCES))
@@ -164,7 +166,7 @@ def test_the_variance_identity():
 )
 def test_a_batch_in_chunks_has_the_gradient_of_its_formula(settings):
     bindings = [f"Objective.{key} = {value!r}" for key, value in settings.items()]
-    bindings += ["Objective.baseline = True", "Entropy.tau = 0.3", "KL.weight = 0.7"]
+    bindings += [*BASELINE, "Entropy.tau = 0.3", "KL.weight = 0.7"]
     files = ["gin/batch/backward_kl.gin", "gin/schemes/cvi.gin"]
     lab = Enumerated(*bindings, "Agent.gamma = 0.9", files=files, chunk_size=4)
     batch = [0, next(i for i, path in enumerate(PATHS) if len(path) == 2), len(PATHS) - 2]
