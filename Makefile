@@ -7,14 +7,15 @@ COMPILER := .venv/cuda-compiler
 # Packages are installed uncompiled. Without bytecode, each command would take twice as long to start.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup demo test test-slow test-gpu test-on-gpu test-for-h100
+.PHONY: setup demo test test-thorough test-slow test-gpu test-on-gpu test-for-h100
 
 setup: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml requirements.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --no-compile -r requirements.txt
-	$(BIN)/pip install --quiet --no-compile --no-deps dopamine-rl==4.1.2 tf-agents==0.19.0
+	$(BIN)/pip install --quiet --no-compile --no-deps \
+		$$($(BIN)/python -c 'from harness.host import extras; print(*extras.WITHOUT_DEPENDENCIES.values())')
 	touch $@
 
 # The demo is small enough that a CPU beats a GPU, and so needs no CUDA install.
@@ -30,7 +31,10 @@ test: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest --numprocesses=2
+	$(BIN)/pytest --numprocesses=2 -m 'not slow and not thorough'
+
+test-thorough: setup
+	$(BIN)/pytest --numprocesses=2 -m 'not slow and thorough'
 
 test-slow: setup
 	$(BIN)/pytest -m slow

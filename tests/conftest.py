@@ -11,7 +11,7 @@ settings.load_profile("regrl")
 
 def pytest_configure(config):
     # The quick tests spend their time compiling. XLA's own passes still run, but not LLVM's.
-    if config.option.markexpr == "not slow":
+    if config.option.markexpr.startswith("not slow"):
         os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
 
 

@@ -37,6 +37,7 @@ def test_the_settings_page_is_the_generated_one():
     assert "| `Agent.gamma` | `0.99` | Number ≥ 0 and ≤ 1 | The discount. |" in reference.page()
 
 
+@pytest.mark.thorough
 def test_the_examples_of_own_code_and_the_api_run(tmp_path):
     module, api_example = blocks("docs/running.md", "python")
     (tmp_path / "mine.py").write_text(module)
@@ -46,6 +47,7 @@ def test_the_examples_of_own_code_and_the_api_run(tmp_path):
     assert sorted(path.name.split("-")[0] for path in tmp_path.glob("runs/*")) == ["m_dqn", "mine"]
 
 
+@pytest.mark.thorough
 def test_the_example_of_an_own_regularizer_trains_deep_and_tabular(tmp_path, monkeypatch):
     (tmp_path / "my_penalty.py").write_text(*blocks("docs/regularizers.md", "python"))
     (tmp_path / "power.gin").write_text(*blocks("docs/regularizers.md", "gin"))

@@ -11,14 +11,14 @@ from harness.errors import UserError
 
 _LOG_LEVEL = "TF_CPP_MIN_LOG_LEVEL"
 # These require a pygame that has no build for this Python. Their extras hold what they do need.
-_WITHOUT_DEPENDENCIES = {"dopamine": "dopamine-rl==4.1.2", "tf-agents": "tf-agents==0.19.0"}
+WITHOUT_DEPENDENCIES = {"dopamine": "dopamine-rl==4.1.2", "tf-agents": "tf-agents==0.19.0"}
 
 
 def require(package: str, extra: str, job: str) -> None:
     # A bare folder of that name, such as the wandb/ that W&B writes, has a spec but no origin.
     if not ((spec := importlib.util.find_spec(package)) and spec.origin):
         command = f'pip install ".[{extra}]"'
-        if release := _WITHOUT_DEPENDENCIES.get(extra):
+        if release := WITHOUT_DEPENDENCIES.get(extra):
             command += f" && pip install --no-deps {release}"
         raise UserError(f"{job} needs {package}. In the clone, run: {command}")
 

@@ -13,6 +13,7 @@ SMALL = ["--gin_files=gin/dqn.gin", "--gin_files=gin/envs/classic.gin", "--env=W
 SMALL += [f"--gin_bindings={binding}" for binding in (*TINY, "Runner.num_iterations = 30")]
 
 
+@pytest.mark.thorough
 def test_the_main_job_in_small_and_its_evaluation(tmp_path):
     code, output = command(
         "harness.run", "--gin_files=gin/m_iqn.gin", "--gin_files=gin/smoke.gin", XLA_FLAGS=""
@@ -32,6 +33,7 @@ def test_the_main_job_in_small_and_its_evaluation(tmp_path):
     assert "episodes: 2\nmean return: " in output
 
 
+@pytest.mark.thorough
 def test_real_signals_and_a_change_of_cores(tmp_path):
     run = tmp_path / "run"
     for number, threads in ((signal.SIGKILL, "1"), (signal.SIGINT, "2"), (signal.SIGTERM, "2")):

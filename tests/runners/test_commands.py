@@ -30,6 +30,7 @@ from runners.backends.supervision import supervise
 SLOW = "Troubled.seconds_per_step = 0.012"
 
 
+@pytest.mark.thorough
 def test_runs_are_placed_on_each_device_and_survive_kills_and_ctrl_c(tmp_path):
     def launch(folder):
         two = f"{os.environ.get('XLA_FLAGS', '')} --xla_force_host_platform_device_count=2"
@@ -61,6 +62,7 @@ def test_runs_are_placed_on_each_device_and_survive_kills_and_ctrl_c(tmp_path):
     assert_same_suite(tmp_path / "undisturbed", folder)
 
 
+@pytest.mark.thorough
 def test_a_run_that_ends_its_worker_does_not_take_its_neighbour_along(tmp_path):
     code, output = command(
         "runners.suite",

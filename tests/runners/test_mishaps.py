@@ -38,6 +38,7 @@ def test_of_the_runs_in_a_worker_only_the_stuck_one_is_charged(tmp_path):
     assert_same_run(train(tmp_path / "lone"), Path(sound.folder))
 
 
+@pytest.mark.thorough
 def test_a_step_that_hangs_is_broken_off_but_slow_learning_is_not(tmp_path, monkeypatch):
     learn, delays = Team.learn, [2.5]
 

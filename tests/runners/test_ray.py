@@ -11,6 +11,7 @@ from tiny_suites import assert_same_suite, command_line, flags, training, wait_f
 from runners.backends.ray_cluster import Ray, keep_ray_on_this_machine
 
 
+@pytest.mark.thorough
 def test_a_local_cluster_is_started(tmp_path):
     code, output = command("runners.suite", *flags(tmp_path, seeds="0"), "--backend=ray")
     assert code == 0, output

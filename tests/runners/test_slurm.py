@@ -26,6 +26,7 @@ def queued():
     return subprocess.check_output(["squeue", "-h", "-r", "-o", "%i"], text=True).split()
 
 
+@pytest.mark.thorough
 def test_a_job_saves_on_the_warning_signal_and_goes_on_when_requeued(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(Path(tiny_runs.__file__).parent))
     planned = plan(tmp_path, "Troubled.seconds_per_step = 0.008", envs=["Troubled-v0"])

@@ -143,6 +143,7 @@ def test_of_the_runs_in_a_program_that_fails_only_the_one_at_fault_does(tmp_path
     assert states(launch) == ["failed", "done"]
 
 
+@pytest.mark.thorough
 def test_a_run_gives_its_memory_back_before_the_next_one_starts(tmp_path, monkeypatch):
     sweeps, replays, build = ["Troubled.fault='raise',None,'nan'"], [], OnlineRun.build
     planned = plan(tmp_path, "ReplayBuffer.max_capacity = 173", envs=["Troubled-v0"], sweeps=sweeps)
@@ -213,10 +214,12 @@ class TestSeedsInOneCall:
         work(write_launch(folder, planned, **options))
         return folder / "dqn/CartPole-v1"
 
+    @pytest.mark.thorough
     def test_by_default_a_seed_among_others_equals_a_lone_run(self, tmp_path):
         lone = tiny_runs.train(tmp_path / "b", env="CartPole-v1", seed=1)
         tiny_runs.assert_same_run(lone, self.train(tmp_path / "a", "0-3") / "seed1")
 
+    @pytest.mark.thorough
     def test_one_update_under_vmap_matches_a_lone_run(self, tmp_path):
         one_update = ["Runner.num_iterations = 1", "Agent.min_replay_history = 120"]
         together = self.train(tmp_path / "a", "0-3", *one_update, seeds_per_call=2) / "seed1"
@@ -227,6 +230,7 @@ class TestSeedsInOneCall:
         for name, array in theirs.items():
             np.testing.assert_allclose(ours[name], array, rtol=1e-5, atol=1e-7, err_msg=name)
 
+    @pytest.mark.thorough
     def test_no_result_depends_on_the_neighbours_or_on_who_was_ahead(self, tmp_path, monkeypatch):
         first = self.train(tmp_path / "a", "1", seeds_per_call=2)
         # Seed 1 takes the other place, beside a run that is an iteration ahead and later a NaN.
@@ -245,6 +249,7 @@ class TestSeedsInOneCall:
         tiny_runs.assert_same_run(first / "seed1", second / "seed1")
         assert "not finite at agent step 242" in run_state.look(second / "seed7").error
 
+    @pytest.mark.thorough
     def test_offline_seeds_share_a_call_and_match_lone_runs(self, tmp_path, monkeypatch):
         bindings = ["Runner.num_iterations = 1", "Runner.training_steps = 20"]
         request = Request(["backward_kl"], seeds="0-1", gin_bindings=bindings)

@@ -165,6 +165,7 @@ def test_pendulum_steps_as_gymnasiums_does():
         assert (step.first[0], step.terminal[0]) == (truncated, False)
 
 
+@pytest.mark.thorough
 def test_a_box_environment_is_learned_and_resumed_exactly():
     def train(folder, faults):
         Walk.steps, Walk.faults = 0, faults

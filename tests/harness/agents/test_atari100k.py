@@ -130,6 +130,7 @@ class ThreeLives:
         return self.frames(), 7 * (self.steps % 5 == 2), over, np.zeros_like(over), info
 
 
+@pytest.mark.thorough
 def test_a_lost_life_is_terminal_for_the_learner_and_not_for_the_score(monkeypatch, tmp_path):
     monkeypatch.setattr(atari, "AtariVectorEnv", ThreeLives)
     one_game = ["Runner.num_iterations = 3", "Runner.training_steps = 5"]

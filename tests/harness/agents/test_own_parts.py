@@ -151,6 +151,7 @@ def test_every_term_goes_onto_every_head(agent):
 
 
 @pytest.mark.parametrize("on_gpu", [False, True])
+@pytest.mark.thorough
 def test_a_run_with_every_term_resumes_exactly(on_gpu, monkeypatch):
     monkeypatch.setattr(device, "is_cpu", lambda: not on_gpu)
     names, env = f"dqn+{EVERY_TERM}+dueling+noisy", "odd_envs:Levers-v0"
@@ -162,6 +163,7 @@ def test_a_run_with_every_term_resumes_exactly(on_gpu, monkeypatch):
     assert {"cql_loss", "dr3_loss", "dormant_share"} < logs.read_metrics(whole)[-1].keys()
 
 
+@pytest.mark.thorough
 def test_terms_on_an_actor_critic_whose_actor_has_a_network_of_its_own():
     names = "m_sac+dr3+redo+resets+weight_decay+layer_norm+spectral_norm"
     bindings = ["Runner.num_iterations = 1", "Runner.training_steps = 30", "Resets.period = 9"]
@@ -172,6 +174,7 @@ def test_terms_on_an_actor_critic_whose_actor_has_a_network_of_its_own():
     assert run.metrics[-1]["dr3_loss"] > 0
 
 
+@pytest.mark.thorough
 def test_a_loss_term_moves_a_batch_objective():
     plain, with_cql = (
         logs.read_metrics(tiny_data.train(None, *more, env="CartPole-v1", folder=name))[0]

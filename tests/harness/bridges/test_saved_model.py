@@ -29,6 +29,7 @@ def _flags_that_tensorflow_knows(monkeypatch):
     monkeypatch.setenv("XLA_FLAGS", "--xla_backend_optimization_level=0")
 
 
+@pytest.mark.thorough
 def test_an_exported_m_iqn_gives_the_same_values_without_jax():
     bindings = ["Network.hidden_units = 16", "Runner.training_steps = 10"]
     run = api.load(api.train(["gin/m_iqn.gin", "gin/smoke.gin"], bindings, base_dir="run"))

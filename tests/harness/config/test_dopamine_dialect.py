@@ -45,6 +45,7 @@ def test_another_agents_file_imports_nothing_and_is_told_our_nearest(text, ours,
     assert not [name for name in sys.modules.keys() - before if name.startswith("dopamine")]
 
 
+@pytest.mark.thorough
 def test_a_classic_file_runs_without_dopamine_and_its_record_repeats_it(tmp_path):
     hidden = tmp_path / "hidden"
     hidden.mkdir()

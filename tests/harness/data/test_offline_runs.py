@@ -65,6 +65,7 @@ def test_a_value_agent_samples_exactly_the_logged_transitions(has_last_frame):
     assert rows.tolist() == sorted([[0, 1, 0, 2, 0, 0], [1, 2, 1, 2, 0, 0], *of_cut_off])
 
 
+@pytest.mark.thorough
 def test_the_talks_experiment_learns_from_its_own_data_and_is_reported():
     run = api.train("gin/batch/backward_kl_8.gin", ["Runner.num_iterations = 4"], base_dir="run")
     rows = logs.read_metrics(run)
@@ -77,6 +78,7 @@ def test_the_talks_experiment_learns_from_its_own_data_and_is_reported():
 
 
 @pytest.mark.parametrize("agent", ["per_decision_reinforce_8", "rainbow"])
+@pytest.mark.thorough
 def test_a_run_with_no_simulator_estimates_its_return_and_resumes(
     walks, agent, monkeypatch, minari_home
 ):
@@ -118,6 +120,7 @@ def test_a_run_with_no_simulator_estimates_its_return_and_resumes(
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.thorough
 def test_a_dataset_from_minaris_own_collector_trains(minari_home):
     collector = minari.DataCollector(gymnasium.make("FrozenLake-v1"))
     for seed in range(5):
@@ -137,6 +140,7 @@ def test_a_dataset_from_minaris_own_collector_trains(minari_home):
     assert train("lake-v0", "Dataset.is_uniform = True", folder="other").exists()
 
 
+@pytest.mark.thorough
 def test_the_command_collects_from_a_saved_run_with_its_probabilities(minari_home):
     run = api.load(tiny_runs.train("run", "Agent.acting = 'sample'", agent="m_dqn"))
     arguments = ["--run=run", "--out=mine-v3", "--episodes=3", "--epsilon=0.3"]

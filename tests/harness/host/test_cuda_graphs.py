@@ -85,6 +85,7 @@ def test_a_graph_that_fails_in_use_is_left_out_on_resuming(trial, monkeypatch):
     assert record.read(train("run")).state == "finished"
 
 
+@pytest.mark.thorough
 def test_the_real_trial_finds_each_mode_sound_on_a_cpu():
     small = ["Network.torso = @MinAtarTorso()", "MinAtarTorso.channels = 1"]
     small += ["Network.hidden_units = 4", "ReplayBuffer.batch_size = 2"]

@@ -134,6 +134,7 @@ def test_an_update_does_not_copy_a_large_kernel(start, compiled):
 
 
 @pytest.mark.parametrize("copies", [1, 8])
+@pytest.mark.thorough
 def test_on_a_gpu_a_tick_is_one_upload_one_call_to_act_and_one_to_learn_for_all(
     copies, start, compiled, monkeypatch
 ):
@@ -159,6 +160,7 @@ def test_on_a_gpu_a_tick_is_one_upload_one_call_to_act_and_one_to_learn_for_all(
     assert_close_runs(runs[2].folder.path, alone.folder.path)
 
 
+@pytest.mark.thorough
 def test_on_a_gpu_compiled_runs_share_a_program_and_learn_as_they_do_alone(start, monkeypatch):
     bindings = ["Agent.epsilon_train = 1", "Runner.num_iterations = 1"]
     configs = [tiny_config(*bindings, env=env) for env in ("CartPole-v1", "MountainCar-v0")]
@@ -169,6 +171,7 @@ def test_on_a_gpu_compiled_runs_share_a_program_and_learn_as_they_do_alone(start
     assert_close_runs(runs[1].folder.path, alone.folder.path)
 
 
+@pytest.mark.thorough
 def test_runs_of_every_kind_advance_together_and_equal_themselves_alone(start, tmp_path):
     """One is ahead and off the beat of the updates, and one breaks."""
     evaluated = ("Runner.evaluation_steps = 30", "Environment.num_envs = 3")
@@ -241,6 +244,7 @@ FAST = "Environment.num_envs = 8"
         ("dqn", "CartPole-v1", ["Agent.updates_per_period = 3", "Agent.target_update_rate = 0.5"]),
     ],
 )
+@pytest.mark.thorough
 def test_the_programs_for_a_gpu_learn_what_those_for_a_cpu_do(agent, env, bindings, monkeypatch):
     # With random actions, rounding cannot lead to other data.
     bindings = [*bindings, "Agent.epsilon_train = 1", "Runner.num_iterations = 1"]
@@ -250,6 +254,7 @@ def test_the_programs_for_a_gpu_learn_what_those_for_a_cpu_do(agent, env, bindin
     assert_close_runs(for_cpu, train("gpu", *bindings, agent=agent, env=env))
 
 
+@pytest.mark.thorough
 def test_an_objective_learns_the_same_in_the_padded_chunks_of_a_gpu(monkeypatch):
     def run(folder):
         bindings = ["Runner.num_iterations = 1", "Runner.training_steps = 70"]
@@ -294,6 +299,7 @@ def test_a_gpus_calls_make_each_update_after_its_own_tick(copies, period, first,
 
 
 @pytest.mark.parametrize("env", ["Walk-v0", "CartPole-v1"])
+@pytest.mark.thorough
 def test_without_jit_a_debugger_stops_in_the_loss_and_sees_values(env, monkeypatch):
     seen, losses = [], ValueModel.losses
 
