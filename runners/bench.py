@@ -9,7 +9,6 @@ import json
 import math
 import os
 import re
-import signal
 import subprocess
 import sys
 import time
@@ -18,7 +17,7 @@ from pathlib import Path
 from absl import flags
 
 from harness.errors import RunFailedError, UserError
-from harness.host import cli, cuda_graphs, files
+from harness.host import cli, cuda_graphs, files, signals
 from harness.host.console import say
 from runners.backends import devices
 from runners.benchmark import cases, peers, results, timing
@@ -52,8 +51,6 @@ def main(arguments: list[str]) -> None:
     out = Path(OUT.value).expanduser() if OUT.value else None
     if out and (out.exists() or not os.access(out.parent, os.W_OK)):
         raise UserError(f"--out: {out} must be a new file in a writable folder.")
-    for ending in (signal.SIGTERM, signal.SIGHUP):  # Or the launches would train on without end.
-        signal.signal(ending, signal.default_int_handler)
     # Dopamine uses one GPU, so a suite must not spread over the others.
     os.environ["CUDA_VISIBLE_DEVICES"] = devices.gpu_name(0)
     installed = _installed_peers()
@@ -124,4 +121,5 @@ def _chosen(mode: Mode, device: devices.Device) -> list[Case | Probe]:
 
 
 if __name__ == "__main__":
-    cli.run(main)
+    with signals.exiting():  # Or the launches would train on without end.
+        cli.run(main)

@@ -2,9 +2,10 @@
 
 import contextlib
 import signal
+import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import FrameType
 
 from harness.errors import RunStoppedError
@@ -44,12 +45,26 @@ class StopRequest:
                     restore.close()
                     signal.raise_signal(number)
 
-        numbers = [*guard.INSISTENT_SIGNALS, *other_signals]
-        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As it is under nohup.
-            numbers.append(signal.SIGHUP)
-        with contextlib.ExitStack() as restore:
-            if threading.current_thread() is threading.main_thread():  # Only it may set handlers.
-                for number in numbers:
-                    previous = signal.signal(number, hear)
-                    restore.callback(signal.signal, number, previous or signal.SIG_DFL)
+        with _handled_by(hear, *other_signals) as restore:
             yield self
+
+
+def exiting() -> contextlib.AbstractContextManager[object]:
+    """For a command with nothing to save. A signal ends it at once, but its clean-up runs."""
+    return _handled_by(lambda number, _: sys.exit(128 + number))
+
+
+@contextlib.contextmanager
+def _handled_by(
+    handler: Callable[[int, FrameType | None], None], *other_signals: int
+) -> Iterator[contextlib.ExitStack]:
+    """Closing what it yields puts the earlier handlers back."""
+    numbers = [*guard.INSISTENT_SIGNALS, *other_signals]
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As it is under nohup.
+        numbers.append(signal.SIGHUP)
+    with contextlib.ExitStack() as restore:
+        if threading.current_thread() is threading.main_thread():  # Only it may set handlers.
+            for number in numbers:
+                previous = signal.signal(number, handler)
+                restore.callback(signal.signal, number, previous or signal.SIG_DFL)
+        yield restore

@@ -79,6 +79,7 @@ def test_sigterm_ends_the_launch_under_way(tmp_path):
             time.sleep(0.1)
         [launch] = [child for child in bench.children() if "harness.run" in child.cmdline()]
         bench.terminate()
+        assert bench.wait() == 143
     assert not launch.is_running()
 
 
