@@ -145,9 +145,14 @@ def _add_rows(
 def _lines(rows: Pointer, height: int, columns: Pointer, width: int) -> tuple:
     """A block as lines whose entries lie side by side in the array: their starts and number, and
     the places within each and their number."""
-    if height > 1 and rows[1] - rows[0] == 1:
+    if _is_transposed(rows, height):
         return columns, width, rows, height
     return rows, height, columns, width
+
+
+@compiled
+def _is_transposed(rows: Pointer, height: int) -> bool:
+    return height > 1 and rows[1] - rows[0] == 1
 
 
 @compiled
@@ -171,7 +176,7 @@ def _copy(
 ) -> None:
     """block[i, j] = array[rows[i] + columns[j]], or the other way if `outward`."""
     starts, lines, places, length = _lines(rows, height, columns, width)
-    transposes = height > 1 and rows[1] - rows[0] == 1
+    transposes = _is_transposed(rows, height)
     if not transposes and length % SQUARE == 0 and _are_neighbours(places, length):
         for i in range(lines):  # The usual case, without the checks below.
             line, own = advanced(array, starts[i]), advanced(block, i * SIDE)
