@@ -123,10 +123,13 @@ class CategoricalHead(Head):
         spacing = (self.vmax - self.vmin) / (self.num_atoms - 1)
         position = (backup.per_action(self.support) - self.vmin) / spacing
         position = jnp.clip(position, 0, self.num_atoms - 1)
-        # A triangle of half-width 1 splits each mass between its neighbours, even on an atom.
-        share = jnp.maximum(1 - jnp.abs(position[..., None] - jnp.arange(self.num_atoms)), 0)
         mass = backup.policy_t[:, :, None] * jax.nn.softmax(logits_t)
-        return jnp.einsum("baj,baji->bi", mass, share, precision="highest")
+        # Each mass is split between the atom at or below its position, and the next one.
+        below = jnp.minimum(position.astype(int), self.num_atoms - 2)
+        upper_share, row = position - below, jnp.arange(len(mass))[:, None, None]
+        target = jnp.zeros((len(mass), self.num_atoms), mass.dtype)
+        target = target.at[row, below].add(mass * (1 - upper_share))
+        return target.at[row, below + 1].add(mass * upper_share)
 
     def losses(self, chosen_tm1: Array, outputs_t: Array, backup: Backup, draws: Draws) -> Array:
         return optax.softmax_cross_entropy(chosen_tm1, self.target(outputs_t, backup))
