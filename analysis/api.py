@@ -9,9 +9,9 @@ from analysis import seeds as seed_sets
 from analysis.comparing import Rules
 from analysis.comparison import Comparison
 from analysis.inputs import atari100k as atari100k_inputs
+from analysis.inputs import baselines, score_files
 from analysis.inputs import dopamine as dopamine_inputs
 from analysis.inputs import paths as input_paths
-from analysis.inputs import score_files
 from analysis.outputs.writer import write_report
 from analysis.runs import Note
 from analysis.tuning import NotTestedError
@@ -25,6 +25,7 @@ MAX_RESAMPLES = 100_000
 
 def compare(
     *paths: str | Path,
+    regrl: str | None = None,
     dopamine: bool = False,
     atari100k: bool = False,
     agents: str | Sequence[str] = (),
@@ -47,7 +48,7 @@ def compare(
 
     With `tune`, raises `NotTestedError` until every agent has runs on the test seeds.
     """
-    if not (paths or dopamine or atari100k):
+    if not (paths or regrl or dopamine or atari100k):
         raise UserError("Name at least one run folder, suite folder or file of scores.")
     if scores not in (None, *selection.SCORES) or normalize not in (None, *normalization.KINDS):
         kinds = f"{tuple(selection.SCORES)}, and normalize one of {normalization.KINDS}"
@@ -72,6 +73,8 @@ def compare(
     notes: list[Note] = []
     found = [Path(path).expanduser() for path in paths]
     runs = input_paths.read(found, reading, scores == "estimate", notes)
+    if regrl:
+        runs += baselines.read(regrl)
     if dopamine:
         runs += dopamine_inputs.final_scores(apart_from=selection.of_dopamine(runs))
     if atari100k:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from analysis import identity, normalization, own_code, scoring, selection, tasks
 from analysis.comparison import Comparison
-from analysis.inputs import atari100k
+from analysis.inputs import atari100k, baselines
 from analysis.references import Reference
 from analysis.runs import Note, Run, State, Topic
 from harness.errors import UserError
@@ -83,5 +83,8 @@ class Rules:
         if self.baseline:
             known = {agent: agent for agent in by_former.values()} | by_former
             return known[identity.match(self.baseline, known, "agent")]
-        usual = (agent for former, agent in by_former.items() if former.casefold() == "dqn")
-        return next(usual, next(iter(by_former.values())))
+        usual = ("dqn", "dqn" + baselines.SUFFIX)
+        found = (
+            agent for name in usual for old, agent in by_former.items() if old.casefold() == name
+        )
+        return next(found, next(iter(by_former.values())))

@@ -1,17 +1,18 @@
 """Makes a paper's tables and figures from run folders, Dopamine's curves and CSV files of scores.
 
-python -m analysis.report PATH... --out=DIR [--baseline=dqn] [--dopamine] [--atari100k]
+python -m analysis.report PATH... --out=DIR [--regrl=STUDY] [--dopamine] [--atari100k]
 """
 
 from absl import flags
 
 from analysis import api, normalization, selection
-from analysis.inputs import score_scales
+from analysis.inputs import baselines, score_scales
 from analysis.outputs import markup, options, tables
 from harness.errors import UserError
 from harness.host import cli
 
 OUT = flags.DEFINE_string("out", None, "The folder for the report.")
+REGRL = flags.DEFINE_enum("regrl", None, baselines.studies(), "Add regrl's own runs of this study.")
 DOPAMINE = flags.DEFINE_bool("dopamine", False, "Add the final scores of Dopamine's agents.")
 ATARI100K = flags.DEFINE_bool("atari100k", False, "Add published scores on Atari 100k.")
 AGENTS = flags.DEFINE_list("agents", [], "Only these agents, in this order.")
@@ -69,6 +70,7 @@ def main(paths: list[str]) -> None:
 def _compare(paths: list[str]) -> api.Comparison:
     return api.compare(
         *paths,
+        regrl=REGRL.value,
         dopamine=DOPAMINE.value,
         atari100k=ATARI100K.value,
         agents=AGENTS.value,

@@ -16,6 +16,7 @@ KEYS = ("agent", "game", "seed", "frames")  # The columns that say which iterati
 
 class Origin(enum.StrEnum):
     FOLDER = "run folders"
+    REGRL = "regrl"  # Our own runs, which come with regrl.
     DOPAMINE = "Dopamine"
     DOPAMINE_LOGS = "Dopamine's logs"
     CSV = "CSV"
@@ -76,6 +77,11 @@ class Run:
     def stem(self) -> str:
         """The name that all settings of a sweep share, such as m_dqn. Otherwise, the agent's."""
         return self.sweep_of or self.agent
+
+    @property
+    def is_imported(self) -> bool:
+        """Whether it comes from another tool or a paper, and so lacks its settings."""
+        return self.origin not in (Origin.FOLDER, Origin.REGRL)
 
     @property
     def is_published_mean(self) -> bool:

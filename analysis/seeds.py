@@ -26,8 +26,9 @@ def text(seeds: Iterable[int]) -> str:
 
 
 def of(run: Run) -> int | None:
-    """None if the input states no seed. Dopamine's published runs are only numbered."""
-    return int(run.seed) if run.origin != Origin.DOPAMINE and run.seed.isdecimal() else None
+    """None if a choice of seeds does not apply: the run is published, or states no seed."""
+    is_published = run.origin in (Origin.DOPAMINE, Origin.REGRL)
+    return int(run.seed) if run.seed.isdecimal() and not is_published else None
 
 
 def present(runs: Iterable[Run]) -> frozenset[int]:
@@ -35,16 +36,16 @@ def present(runs: Iterable[Run]) -> frozenset[int]:
 
 
 def only(runs: Sequence[Run], seeds: frozenset[int], notes: list[Note]) -> list[Run]:
-    """The runs with these seeds, and those that state no seed."""
+    """The runs with these seeds, and those to which a choice of seeds does not apply."""
     had = present(runs)
     if not had & seeds:
-        instead = f"They have {text(had)}" if had else "No input states its seeds"
+        instead = f"They have {text(had)}" if had else "Every input is published, or states no seed"
         raise UserError(f"No run has {text(seeds)}. {instead}.")
     if absent := seeds - had:
         notes.append(Note(Topic.MISSING, f"no run has {text(absent)}"))
     kept = [run for run in runs if of(run) is None or of(run) in seeds]
     if whole := dict.fromkeys(run.agent for run in kept if of(run) is None):
-        reason = "runs that state no seed all count, whichever seeds are chosen"
+        reason = "runs that are published or state no seed all count, whichever seeds are chosen"
         notes.append(Note(Topic.INPUT, f"{reason} ({', '.join(whole)})"))
     for agent in sorted({run.agent for run in runs} - {run.agent for run in kept}):
         notes.append(Note(Topic.MISSING, f"{agent} has no run with {text(seeds)}"))

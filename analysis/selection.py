@@ -19,8 +19,12 @@ from harness.host.console import count_text
 _REFERENCE = re.compile(r"(avg|average)?(random|human|reference)(play|agent|policy|score)?")
 _ENDS = {"random": "random", "reference": "good"}  # Human scores come from our own table.
 
-_WITH_PHASES = (Origin.FOLDER, Origin.DOPAMINE_LOGS)
-_PUBLISHERS = {Origin.DOPAMINE: "Dopamine's", Origin.PUBLISHED_MEANS: "Atari 100k's"}
+_WITH_PHASES = (Origin.FOLDER, Origin.REGRL, Origin.DOPAMINE_LOGS)
+_PUBLISHERS = {
+    Origin.REGRL: "regrl's",
+    Origin.DOPAMINE: "Dopamine's",
+    Origin.PUBLISHED_MEANS: "Atari 100k's",
+}
 SCORES = {"train": "train_return", "eval": "eval_return", "estimate": "weighted_estimate"}
 
 
@@ -106,8 +110,15 @@ def on_games(runs: list[Run], envs: Sequence[str]) -> list[Run]:
     spelt = (name if name in known or not (g := games.find(name)) else g.name for name in envs)
     if chosen := {identity.match(name, known, "environment") for name in spelt}:
         return [run for run in runs if run.game in chosen or run.task.name in chosen]
-    chosen = {run.game for run in runs if run.origin not in _PUBLISHERS} or set(known)
-    narrowed = [run for run in runs if run.game in chosen]
+    own = [run for run in runs if run.origin not in _PUBLISHERS]
+    own = own or [run for run in runs if run.origin == Origin.REGRL] or runs
+    chosen, environments = {run.game for run in own}, {run.task.name for run in own}
+    # Our runs stay even on another form of the environment, so that the report says how it differs.
+    narrowed = [
+        run
+        for run in runs
+        if run.game in chosen or (run.origin == Origin.REGRL and run.task.name in environments)
+    ]
     for origin, whose in _PUBLISHERS.items():
         before, after = ({r.agent for r in some if r.origin == origin} for some in (runs, narrowed))
         if lost := len(before - after):

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from analysis import seeds
-from analysis.runs import Run
+from analysis.runs import Origin, Run
 from harness.storage import folder, record, ticket
 
 _FOLDER_BESIDE_LONE_RUNS = "test_seeds"
@@ -19,7 +19,8 @@ def repeating(runs: Iterable[Run], new_seeds: frozenset[int]) -> list[str]:
 
     Environments on which an agent's settings differ, as their step limits may, need a command each.
     """
-    begun = sorted((run for run in runs if run.settings), key=lambda run: run.last_frame)
+    folders = (run for run in runs if run.origin == Origin.FOLDER and run.settings)
+    begun = sorted(folders, key=lambda run: run.last_frame)
     examples = {(run.agent, run.game): Path(run.source) for run in begun}  # The longest of each.
     alike: dict[tuple[Path, frozenset[tuple[str, str]]], dict[str, Path]] = {}
     for path in examples.values():

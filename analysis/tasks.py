@@ -60,12 +60,12 @@ def bindings(settings: Mapping[str, str]) -> list[str]:
 
 def assigned(runs: Sequence[Run]) -> list[Run]:
     """Gives each run its task, and each task a name of its own as the run's `game`."""
-    begun = [run for run in runs if run.origin == Origin.FOLDER and run.state != State.NOT_BEGUN]
+    begun = [run for run in runs if not run.is_imported and run.state != State.NOT_BEGUN]
     of_siblings = {(run.agent, run.game): run.task for run in begun}
     known = _KnownTasks(run.task for run in begun)
     placed = []
     for run in runs:
-        if run.origin != Origin.FOLDER:
+        if run.is_imported:
             placed += [(run, run.agent, task) for task in known.for_imported(run.task)]
         elif run.state != State.NOT_BEGUN:
             placed.append((run, _without_task_sweeps(run.agent, run.task), known.first(run.task)))
@@ -156,7 +156,7 @@ def note_imported_protocols(runs: Iterable[Run], notes: list[Note]) -> None:
     """Imported scores stand beside ours even where we changed the task, so this says how."""
     agents, names = collections.defaultdict(set), collections.defaultdict(set)
     for run in runs:
-        if run.origin != Origin.FOLDER and not run.is_published_mean and run.task.changes:
+        if run.is_imported and not run.is_published_mean and run.task.changes:
             key = run.task.changes, run.origin == Origin.DOPAMINE
             agents[key].add(run.agent)
             names[key].add(run.game)

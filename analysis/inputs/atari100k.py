@@ -59,4 +59,4 @@ def note_other_protocols(
 
 
 def _is_sticky(run: Run) -> bool:
-    return run.origin == Origin.FOLDER and not run.task.facts >= _NOT_STICKY
+    return not run.is_imported and not run.task.facts >= _NOT_STICKY

@@ -14,6 +14,7 @@ from harness.envs import games
 from harness.errors import UserError
 from harness.storage import folder, logs, record, ticket
 
+CHECKOUT = "regrl's checkout"  # Stands among the packages, with a commit as its version.
 # These choose the episodes from which a return is estimated.
 _OF_ESTIMATES = ("Dataset.checksum", "Dataset.num_episodes", "Dataset.held_out_share")
 
@@ -88,7 +89,7 @@ def _versions(saved: record.Record) -> tuple[tuple[str, str], ...]:
     for setup in (*saved.earlier_setups, latest):
         found += dict(setup.get("versions") or {}).items()
         if commit := setup.get("git_commit"):
-            found.append(("regrl's checkout", re.sub(r"^(\w{10})\w*", r"\1", str(commit))))
+            found.append((CHECKOUT, re.sub(r"^(\w{10})\w*", r"\1", str(commit))))
     return tuple(dict.fromkeys(found))
 
 

@@ -112,5 +112,5 @@ def _conditions(run: Run, comparison: Comparison) -> dict[str, object]:
         "protocol": run.protocol,
         "frames": atari100k.FRAMES if run.is_published_mean else frames,
         "scores": "eval" if run.is_published_mean else phase,
-        "task_changes": ", ".join(run.task.changes) if run.origin == Origin.FOLDER else "",
+        "task_changes": "" if run.is_imported else ", ".join(run.task.changes),
     }
