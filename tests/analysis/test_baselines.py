@@ -9,6 +9,8 @@ from tiny_runs import command
 
 from analysis import add_baselines, api
 from analysis.inputs import baselines
+from harness.config import shipped
+from harness.config.load import load
 from harness.errors import UserError
 
 COMMIT = "0123456789abcdef"
@@ -127,3 +129,14 @@ def test_the_command_reports_each_shipped_study(tmp_path, name):
     scores = last.eval_return.fillna(last.train_return).groupby([last.game, last.agent]).mean()
     games = pd.read_csv(tmp_path / "report" / "games.csv")
     assert sorted(games["mean"].dropna()) == pytest.approx(sorted(scores))
+
+
+@pytest.mark.parametrize(
+    ("name", "shared"), [("minatar_study", ["minatar_study"]), ("minatar_dqn", [])]
+)
+def test_todays_gin_files_give_the_settings_of_the_stored_runs(name, shared):
+    """If a default changes, the manual's command no longer repeats the study."""
+    for run in {run.agent: run for run in baselines.read(name)}.values():
+        stems = [*run.agent.removesuffix(baselines.SUFFIX).split("+"), *shared]
+        config = load([shipped.BY_STEM[stem] for stem in stems], [], env=run.game)
+        assert run.settings.items() <= config.completed().settings.items()
