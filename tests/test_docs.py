@@ -32,6 +32,18 @@ def test_every_link_leads_to_a_file_and_heading():
             assert anchor in [re.sub(r"[^\w-]", "", h.replace(" ", "-")) for h in headings], page
 
 
+def test_the_readmes_term_trains(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "my_term.py").write_text(*blocks("README.md", "python"))
+    (tmp_path / "my_term.gin").write_text(*blocks("README.md", "gin"))
+    folders = [
+        api.train(["gin/tabular.gin", *added], ["Runner.num_iterations = 50"], env="gridworld")
+        for added in ([], ["my_term.gin"])
+    ]
+    plain, widened = (logs.read_metrics(folder)[-1]["action_gap"] for folder in folders)
+    assert widened == pytest.approx(2 * plain, rel=0.05)  # 1 / (1 − 0.5)
+
+
 def test_the_settings_page_is_the_generated_one():
     assert (ROOT / "docs/settings.md").read_text() == reference.page()
     assert "| `Agent.gamma` | `0.99` | Number ≥ 0 and ≤ 1 | The discount. |" in reference.page()
