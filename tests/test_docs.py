@@ -89,6 +89,7 @@ def test_the_page_on_adding_your_own_is_the_example_files():
         assert max(text.count("\n") for text in texts) <= 25
 
 
+@pytest.mark.thorough
 def test_the_examples_of_own_parts_train_together(monkeypatch):
     monkeypatch.syspath_prepend(ROOT)
     files = sorted((ROOT / "examples/own").glob("*.gin"), reverse=True)

@@ -53,6 +53,7 @@ def test_a_run_from_before_a_setting_existed_is_pooled_with_a_later_one():
     assert analysis.compare("classic", "earlier").per_game.runs.tolist() == [2]
 
 
+@pytest.mark.thorough
 def test_the_dataset_opens_whole_and_trains():
     episodes = sources.reader(Path("uniform-v0"), None).episodes()  # It checks their checksums.
     assert [len(episode.rewards) for episode in episodes] == [6, 6]

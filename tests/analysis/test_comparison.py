@@ -282,6 +282,7 @@ def test_bad_options(options, message, tmp_path):
         api.compare(tmp_path, **options)
 
 
+@pytest.mark.thorough
 def test_real_runs_are_read(tmp_path):
     runs = [train(tmp_path / f"seed{seed}", seed=seed) for seed in (0, 1)]
     comparison = api.compare(tmp_path)

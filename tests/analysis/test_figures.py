@@ -45,6 +45,7 @@ def assert_fits(name, figure, width):
 
 
 @pytest.mark.parametrize(("count", "width"), [(2, 3.25), (12, None)])
+@pytest.mark.thorough
 def test_figures_with_long_names_fit_and_each_agent_keeps_its_colour(count, width, tmp_path):
     agents = [f"m_dqn+a_rather_long_regularizer Munchausen.alpha=0.{i}" for i in range(count)]
     for (rank, agent), game in itertools.product(enumerate(agents), ["Pong", "Qbert"]):

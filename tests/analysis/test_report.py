@@ -69,6 +69,7 @@ class Page(HTMLParser):
             (self.cells if self._open[-1] in ("td", "th") else self.bold).append(data)
 
 
+@pytest.mark.thorough
 def test_the_files_of_a_report(report):
     drawn = {path.name for path in (report / "figures").iterdir()}
     [metric] = (report / "figures").glob("metric_*my__gap*.pdf")

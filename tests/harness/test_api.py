@@ -7,6 +7,7 @@ from harness import api
 from harness.errors import UserError
 
 
+@pytest.mark.thorough
 def test_action_values_and_policy(tmp_path):
     folder = train(tmp_path / "run", "Entropy.tau = 0.5", agent="m_iqn")
     before, run = contents(folder), api.load(folder)
@@ -24,6 +25,7 @@ def test_action_values_and_policy(tmp_path):
     assert contents(folder) == before
 
 
+@pytest.mark.thorough
 def test_loaded_values_are_the_ones_that_were_learned(tmp_path):
     """Two steps paying 1 each, and then the end: q is 1 + γ and then 1."""
     bindings = ["Scripted.lengths = (2,)", "Agent.gamma = 0.5", "Runner.training_steps = 2000"]
@@ -45,6 +47,7 @@ def test_loaded_values_are_the_ones_that_were_learned(tmp_path):
         ("Walk-v0", "a.mp4", (16, 16)),
     ],
 )
+@pytest.mark.thorough
 def test_a_video_shows_the_first_episode(env, name, size, tmp_path):
     brief = ("Runner.max_steps_per_episode = 4", "Runner.training_steps = 2")
     run = api.load(train(tmp_path / "run", *brief, env=env))
@@ -55,6 +58,7 @@ def test_a_video_shows_the_first_episode(env, name, size, tmp_path):
     assert pictures[0] != pictures[-1]
 
 
+@pytest.mark.thorough
 def test_bad_requests(tmp_path):
     with pytest.raises(UserError, match="not a run folder"):
         api.load(tmp_path)

@@ -78,6 +78,7 @@ def test_a_ctrl_c_that_python_would_drop_still_stops_the_command(tmp_path):
     assert command("unlucky") == (130, "")
 
 
+@pytest.mark.thorough
 def test_a_gpu_that_jax_cannot_use_stops_the_run(tmp_path):
     (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'GPU 0: NVIDIA H100 (UUID: GPU-1)'\n")
     (tmp_path / "nvidia-smi").chmod(0o755)

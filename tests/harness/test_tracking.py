@@ -134,6 +134,7 @@ def test_names_that_mlflow_refuses_are_changed_and_stay_apart(tmp_path, new_feed
     assert [own[x].rpartition("-")[0] for x in (5, 6, 7)] == ["a_b", "a_b", "___up"]
 
 
+@pytest.mark.thorough
 def test_finished_folders_are_sent_by_a_command_and_only_once(tmp_path, server):
     runs = [
         write_run(tmp_path / "study", agent, "Pong", 3, [1, None], logged={"mine": [0.5, 2]})

@@ -27,6 +27,7 @@ def states(launch):
     return [run_state.look(path).state for path in launch.runs]
 
 
+@pytest.mark.thorough
 def test_packed_runs_equal_lone_ones_and_share_their_programs(tmp_path, monkeypatch):
     built, build = [], AgentRoutine.__init__
     monkeypatch.setattr(AgentRoutine, "__init__", lambda *a: built.append(1) or build(*a))
@@ -44,6 +45,7 @@ def test_packed_runs_equal_lone_ones_and_share_their_programs(tmp_path, monkeypa
         tiny_runs.assert_same_run(lone, tmp_path / f"dqn+shaped.scale={scale}/Walk-v0/seed1")
 
 
+@pytest.mark.thorough
 def test_two_workers_never_take_the_same_run(tmp_path, monkeypatch):
     assemble, one_at_a_time = load.assemble, threading.RLock()
 
@@ -62,6 +64,7 @@ def test_two_workers_never_take_the_same_run(tmp_path, monkeypatch):
     assert [(path / "log.txt").read_text().count("--- ") for path in launch.runs] == [1] * 8
 
 
+@pytest.mark.thorough
 def test_a_crash_is_retried_a_divergence_is_not_and_the_rest_go_on(tmp_path):
     sweeps = ["Troubled.fault='raise','nan',None"]
     planned = plan(tmp_path, envs=["Troubled-v0"], sweeps=sweeps)
@@ -110,6 +113,7 @@ def test_runs_are_not_charged_for_a_faulty_device(tmp_path, monkeypatch, fault, 
     assert states(launch) == ["waiting"] * 3
 
 
+@pytest.mark.thorough
 def test_a_worker_that_runs_out_of_memory_takes_fewer_runs(tmp_path, monkeypatch):
     launch, learn = write_launch(tmp_path, plan(tmp_path, seeds="0-2"), retries=0), Team.learn
 
@@ -130,6 +134,7 @@ def test_a_run_that_is_too_large_for_a_device_of_its_own_fails(tmp_path, monkeyp
     assert (run.state, "ran out of memory" in run.error) == ("failed", True)
 
 
+@pytest.mark.thorough
 def test_of_the_runs_in_a_program_that_fails_only_the_one_at_fault_does(tmp_path, monkeypatch):
     planned = plan(tmp_path, sweeps=["Agent.gamma=0.5,0.9"])
     launch, learn = write_launch(tmp_path, planned, retries=0), Team.learn
@@ -177,6 +182,7 @@ def test_crashes_count_only_while_there_is_no_new_checkpoint(tmp_path):
     assert run_state.read_attempts(tmp_path).crashes == 1
 
 
+@pytest.mark.thorough
 def test_status_and_report_name_the_runs_that_have_not_finished(tmp_path):
     launch = write_launch(tmp_path, plan(tmp_path, seeds="0-3"))
     done, stale, running, waiting = launch.runs

@@ -45,6 +45,7 @@ def test_the_squashed_density_integrates_to_one_and_has_its_kl():
 
 
 @pytest.mark.parametrize("evaluation", ["full", "entropy", "plain"])
+@pytest.mark.thorough
 def test_the_critics_target_follows_its_formula(evaluation):
     bindings = ["KL.weight = 0.4", f"Evaluation.kind = '{evaluation}'", "Munchausen.clip_min = -9"]
     agent, rng = build(*bindings, add=["kl", "munchausen"]), np.random.default_rng(0)
@@ -107,6 +108,7 @@ def test_the_actor_is_judged_by_the_lowest_critic():
 
 
 @pytest.mark.parametrize("loss", ["reparameterized", "importance_sampling", "weighted_likelihood"])
+@pytest.mark.thorough
 def test_each_actor_loss_finds_the_closed_form_policy(loss, monkeypatch):
     """This critic makes π* ∝ exp((q + λ ln π̄) / (τ + λ)) a squashed Gaussian itself."""
     tau, kl, previous, peak = 0.3, 0.5, (-0.2, 0.0), (0.6, -0.7)

@@ -39,6 +39,7 @@ def linear_values(params, slopes):
 
 
 @pytest.mark.parametrize(("terminal", "target"), [(False, 6), (True, 1)])
+@pytest.mark.thorough
 def test_a_time_limit_bootstraps_from_the_true_last_observation(terminal, target):
     agent, state = build("Agent.gamma = 0.5")
     opening = SPEC.opening(np.zeros((1, 1), np.float32))
@@ -81,6 +82,7 @@ def test_the_target_changes_only_when_refreshed(backend, monkeypatch):
     assert learner.refreshes == 3
 
 
+@pytest.mark.thorough
 def test_runs_can_be_batched_without_affecting_each_other():
     agent, _ = build(agent="rainbow")
 

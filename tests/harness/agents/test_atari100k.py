@@ -57,6 +57,7 @@ def some_batch(spec, stack=1, weights=(1, 1, 1, 1)):
     return Batch(s_tm1, np.array([0, 1, 2, 1]), rewards, discounts, s_t, weights, np.arange(4))
 
 
+@pytest.mark.thorough
 def test_an_update_of_der_equals_numpys(monkeypatch):
     priorities, spec = np.array([1, 4, 9, 2]), atari.frames_spec(3)
     batch = some_batch(spec, stack=4, weights=priorities**-0.5)
@@ -100,6 +101,7 @@ def test_a_soft_refresh_moves_the_target_part_of_the_way(updates, rate, monkeypa
 
 
 @pytest.mark.parametrize(("env", "copies"), [("Walk-v0", 1), ("Walk-v0", 8), ("CartPole-v1", 8)])
+@pytest.mark.thorough
 def test_counts_are_exact_at_eight_updates_per_step(env, copies, tmp_path):
     bindings = ["Agent.update_period = 1", "Agent.updates_per_period = 8"]
     bindings += ["Runner.training_steps = 64", f"Environment.num_envs = {copies}"]
@@ -157,6 +159,7 @@ def test_a_lost_life_is_terminal_for_the_learner_and_not_for_the_score(monkeypat
     assert batch.s_tm1[:, 0, 0].tolist() == expected
 
 
+@pytest.mark.thorough
 def test_real_lives_and_no_ops_are_played_again_exactly():
     protocol = atari.Atari(0.0, noop_max=30, terminal_on_life_loss=True)
     env, rebuilt = (atari.AtariEnv("Breakout", 2, 27_000, protocol) for _ in "ab")

@@ -50,6 +50,7 @@ def trace(names, *bindings, env=None):
         ),
     ],
 )
+@pytest.mark.thorough
 def test_a_users_version_of_a_scheme_equals_ours(agent, own, ours):
     theirs, shipped_one, plain = (
         logs.read_metrics(train(agent + added, *bindings, folder=str(i)))[-1]
@@ -106,6 +107,7 @@ def test_a_faulty_term_gets_one_message_and_no_folder(how, message):
     assert not Path("run").exists()
 
 
+@pytest.mark.thorough
 def test_a_value_that_is_not_finite_names_its_term(caplog):
     with pytest.raises(RunDivergedError, match=r"step 42\. Nor was what Wrong\.bonus returned"):
         train("m_dqn+cql", "Wrong.enabled = True", "Wrong.how = 'nan'")
@@ -183,6 +185,7 @@ def test_a_loss_term_moves_a_batch_objective():
     assert with_cql["loss"] > plain["loss"] + 10 * with_cql["cql_loss"]  # About 20 steps each.
 
 
+@pytest.mark.thorough
 def test_a_top_keeps_its_own_state():
     run = api.load(train("dqn", "Network.top = @CountingTop()"))
     [count] = jax.tree.leaves(run.params["collections"])

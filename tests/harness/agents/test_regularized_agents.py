@@ -67,6 +67,7 @@ def random_inputs(agent, size=4):
 
 @pytest.mark.parametrize("regularizer", REGULARIZERS, ids=str)
 @pytest.mark.parametrize("head", HEADS)
+@pytest.mark.thorough
 def test_every_combination_has_a_finite_gradient(head, regularizer):
     names, *bindings = regularizer
     for evaluation in ("", "plain_evaluation", "entropy_evaluation"):
@@ -140,6 +141,7 @@ def test_refreshes_are_counted_from_the_step_alone():
         np.testing.assert_array_equal(counted, refreshed.cumsum() - refreshed)
 
 
+@pytest.mark.thorough
 def test_a_regularizer_at_zero_costs_nothing_and_munchausen_one_pass():
     def products(names, *bindings):
         agent = build(names, *bindings)
@@ -156,6 +158,7 @@ def test_a_regularizer_at_zero_costs_nothing_and_munchausen_one_pass():
     assert plain[1] < flops < 1.5 * plain[1]
 
 
+@pytest.mark.thorough
 def test_a_run_with_a_second_network_resumes_and_acts_on_it():
     bindings = ["KL.enabled = True", "Averaging.enabled = True", "Agent.acting = 'sample'"]
     bindings += ["Runner.evaluation_steps = 10"]

@@ -82,6 +82,7 @@ def their_values(agent, observation, rng):
 
 
 @pytest.mark.parametrize("name", ["dqn", "c51", "qr_dqn", "iqn", "cartpole"])
+@pytest.mark.thorough
 def test_values_losses_and_updated_weights_equal_dopamines(name, run_experiment, monkeypatch):
     """One gin file configures both. Their networks take frames of any size, so these are small."""
     rng, key = np.random.default_rng(0), jax.random.PRNGKey(1)
@@ -149,6 +150,7 @@ def with_our_top(theirs):
 
 
 @pytest.mark.parametrize("name", ["full_rainbow", "drq_eps"])
+@pytest.mark.thorough
 def test_full_rainbows_and_drqs_updates_equal_dopamines(name, run_experiment, monkeypatch):
     """Dopamine's agent reads its file, and ours reads ours. Both get the same noise and batch."""
     from dopamine.jax.agents.full_rainbow import full_rainbow_agent
@@ -226,6 +228,7 @@ def runner_in(run_experiment, folder, iterations, *bindings, episode=0):
     )
 
 
+@pytest.mark.thorough
 def test_our_agent_in_the_real_runner_with_its_checkpoints_and_logs(run_experiment, tmp_path):
     whole = runner_in(run_experiment, tmp_path / "m_dqn/Corridor-v0/1", 2)
     whole.run_experiment()

@@ -63,6 +63,7 @@ SHORT = ["Runner.num_iterations = 1", "Runner.training_steps = 40", "Network.hid
     ],
     ids=["second network", "actor", "objective"],
 )
+@pytest.mark.thorough
 def test_other_kinds_of_network(trained, tmp_path):
     run = api.load(trained())
     saved_model.write(run, tmp_path / "model")

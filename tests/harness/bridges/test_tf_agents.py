@@ -86,6 +86,7 @@ def test_gyms_own_time_limit_is_not_terminal():
 
 
 @pytest.mark.parametrize("maker", ["limited", "batched"])
+@pytest.mark.thorough
 def test_a_run_acts_under_a_real_driver_with_real_metrics(maker, user, run):
     from tf_agents.metrics import py_metrics
 
@@ -109,6 +110,7 @@ def test_a_run_acts_under_a_real_driver_with_real_metrics(maker, user, run):
         np.testing.assert_allclose(np.exp(np.ravel(row.policy_info[0])), chances, rtol=1e-5)
 
 
+@pytest.mark.thorough
 def test_continuous_actions_keep_their_bounds(user, tmp_path):
     bindings = ["import tf_agents_module", "tf_agents_module.Corridor.actions = 'floats'"]
     bindings += ["Runner.num_iterations = 1", "Runner.training_steps = 20"]
@@ -120,6 +122,7 @@ def test_continuous_actions_keep_their_bounds(user, tmp_path):
         drive(user.Corridor(), run, lambda policy: [], max_steps=1)
 
 
+@pytest.mark.thorough
 def test_recorded_trajectories_are_a_dataset(records):
     path, rows = records
     episodes = sources.reader(path, None).episodes()
@@ -167,6 +170,7 @@ def test_damaged_records_are_refused(name, change, message, records, tmp_path):
         ("tf_agents_module:ACTIONS", "discount = 1", "Cannot call"),
     ],
 )
+@pytest.mark.thorough
 def test_environments_that_we_cannot_handle_are_refused(env, binding, message):
     with pytest.raises(UserError, match=message):
         tiny_config("import tf_agents_module", f"tf_agents_module.Corridor.{binding}", env=env)

@@ -62,6 +62,7 @@ def write(tmp_path, monkeypatch):
     forget()
 
 
+@pytest.mark.thorough
 def test_layout_does_not_count_and_an_edit_does(write):
     run = api.train(LAB, ONE)
     assert "mine.Pay.scale = 1.0" in (run / "config.gin").read_text()
@@ -90,6 +91,7 @@ def test_a_changed_default_is_a_changed_setting(write):
         api.train(LAB, TWO, base_dir=run, accept_code_change=True)
 
 
+@pytest.mark.thorough
 def test_saved_code_runs_only_when_asked_for(write):
     run = api.train(["gin/dqn.gin", "gin/smoke.gin", "mine.gin"], env="CartPole-v1")
     write("tools/numbers.py", "def amount():\n    return 2")
@@ -130,6 +132,7 @@ def test_a_notebooks_cells_count(monkeypatch):
         assert fingerprint(*(cell.replace(old, new) for cell in cells)) != first
 
 
+@pytest.mark.thorough
 def test_a_suite_keeps_agents_and_their_code_apart(write):
     """The user's module patches regrl, which must not reach the baseline."""
     patch = (

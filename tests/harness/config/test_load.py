@@ -163,6 +163,7 @@ def test_nothing_leaks_from_one_configuration_to_the_next():
             assert shaped(1) == expected
 
 
+@pytest.mark.thorough
 def test_a_users_own_parts_train_and_config_gin_repeats_them(tmp_path):
     run = train(
         tmp_path / "run",

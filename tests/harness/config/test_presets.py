@@ -72,6 +72,7 @@ def test_a_named_suite_gives_the_settings_that_its_environments_do(tmp_path):
     assert "Agent.epsilon_decay_period = None" in named[0]
 
 
+@pytest.mark.thorough
 def test_large_rewards_are_learned_as_they_are():
     quick = [
         "Runner.num_iterations = 1",
@@ -95,6 +96,7 @@ def test_channels_are_told_from_height_and_width(shape, is_first):
     assert presets.has_channels_first(shape) == is_first
 
 
+@pytest.mark.thorough
 def test_a_picture_with_its_channels_first_is_the_same_picture():
     picture, values = np.random.default_rng(0).integers(0, 256, (24, 24, 4)), []
     for seen in (picture, np.moveaxis(picture, -1, 0)):
@@ -107,6 +109,7 @@ def test_a_picture_with_its_channels_first_is_the_same_picture():
     np.testing.assert_allclose(*values, rtol=1e-5)
 
 
+@pytest.mark.thorough
 def test_returns_past_a_support_that_nobody_chose_stop_the_run():
     bindings = [*TINY, arguments(pay=(150.0, 500.0))]
     with pytest.raises(RunDivergedError, match=r"from 150 to 500.*CategoricalHead.vmax = 750"):
@@ -116,6 +119,7 @@ def test_returns_past_a_support_that_nobody_chose_stop_the_run():
         assert logs.read_metrics(run)[-1]["clipped_target_share"] == pytest.approx(share)
 
 
+@pytest.mark.thorough
 def test_the_support_holds_discounted_returns():
     bindings = [*TINY, "Runner.num_iterations = 1", "Agent.gamma = 0.9"]
     api.train("gin/c51.gin", [*bindings, arguments(pay=(10, 10), length=500)], env=LEVERS)
@@ -131,6 +135,7 @@ def _as_the_first_release_left_it(run):
     (run / record.FILE_NAME).write_text(json.dumps(saved))
 
 
+@pytest.mark.thorough
 def test_a_run_from_before_the_presets_goes_on_as_it_began(caplog, tmp_path):
     bindings = [*TINY, "Network.torso = @MLPTorso()", "Runner.num_iterations = 1"]
     read = [s for text in bindings for s in statements.read_binding(text)]

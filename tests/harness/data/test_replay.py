@@ -124,6 +124,7 @@ def test_an_empty_replay_gives_no_weight_to_anything():
 
 
 @pytest.mark.parametrize("prioritized", [True, False])
+@pytest.mark.thorough
 def test_priorities_follow_dopamine(prioritized):
     replay, state, _, _ = one_copy([GOES_ON] * 2, [0, 0], prioritized=prioritized)
     state = replay.reprioritize(state, replay.gather(state, jnp.arange(2)), jnp.array([1.0, 256.0]))

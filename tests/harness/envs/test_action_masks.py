@@ -51,6 +51,7 @@ def test_a_mask_is_as_if_the_forbidden_actions_did_not_exist(bindings):
 
 
 @pytest.mark.parametrize("added", [[], ["gin/regularizers/kl.gin"]])
+@pytest.mark.thorough
 def test_the_mask_binds_acting_and_the_backup(added):
     """The environment asserts that no forbidden action is played."""
     bindings = [*TINY, MASKED, "Agent.gamma = 0.5", "Adam.learning_rate = 0.01"]
@@ -69,6 +70,7 @@ def test_a_term_reads_masked_values():
     assert (row["q_tm1"], row["q_t"], row["online_q_tm1"]) == (1, 1, 1)
 
 
+@pytest.mark.thorough
 def test_taxi_plays_only_legal_moves_and_resumes_exactly(tmp_path):
     def train(folder, iterations):
         bindings = [*TINY, f"Runner.num_iterations = {iterations}", "Environment.num_envs = 2"]
@@ -80,6 +82,7 @@ def test_taxi_plays_only_legal_moves_and_resumes_exactly(tmp_path):
 
 
 @pytest.mark.parametrize("agent", ["forward_kl", "m_dqn"])
+@pytest.mark.thorough
 def test_datasets_keep_their_masks(agent, tmp_path):
     made = new_datasets.at_random(LEVERS, new_datasets.Amount(20, 0, None), [MASKED])
     minari_format.write(tmp_path / "data", *made)

@@ -56,6 +56,7 @@ def test_an_episode_equals_the_bare_emulator_under_the_published_protocol():
 
 
 @pytest.mark.parametrize("played", [0, 45, 70, 230])
+@pytest.mark.thorough
 def test_seeds_and_actions_rebuild_the_emulators(played, monkeypatch):
     monkeypatch.setattr(AtariEnv, "reseed_period", 40)
     original, rebuilt = (AtariEnv("Breakout", 3, 170 if played > 99 else 45, Atari()) for _ in "ab")

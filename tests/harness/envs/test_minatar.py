@@ -132,6 +132,7 @@ def test_every_step_of_a_careful_player_is_one_that_the_original_can_take(title,
     assert followed > 0.9 * ticks
 
 
+@pytest.mark.thorough
 def test_actions_stick_a_tenth_of_the_time_and_a_cpus_lone_copy_plays_as_a_gpus(monkeypatch):
     left_and_right = np.resize(np.int32([1, 3]), (4000, 1))
     steps = play(PgxEnv("MinAtar/Breakout-v0", 1, LIMIT), left_and_right)
@@ -143,6 +144,7 @@ def test_actions_stick_a_tenth_of_the_time_and_a_cpus_lone_copy_plays_as_a_gpus(
     np.testing.assert_equal(play(PgxEnv("MinAtar/Breakout-v0", 1, LIMIT), left_and_right), steps)
 
 
+@pytest.mark.thorough
 def test_freeways_own_clock_is_terminal_and_a_step_limit_is_not():
     name, waiting = "MinAtar/Freeway-v1", np.zeros((2600, 1), np.int32)
     whole = play(PgxEnv(name, 1, names.identify(name).step_limit), waiting)

@@ -79,6 +79,7 @@ def test_arguments_and_wrappers_are_never_ignored(env, binding, message):
         load(["gin/dqn.gin"], [binding], env=env)
 
 
+@pytest.mark.thorough
 def test_arguments_override_the_registered_ones_and_reach_gymnax():
     assert lengths(play("Levers-v7", length=3, flaw="array")) == {3}
     assert lengths(play("CartPole-v1", folder="narrow", theta_threshold_radians=0.0)) == {1}
@@ -99,6 +100,7 @@ def test_a_binding_that_the_registration_overrides_is_refused(tmp_path):
         plan.make(request, tmp_path)
 
 
+@pytest.mark.thorough
 def test_a_sweep_over_an_environments_own_binding_gives_tasks(tmp_path):
     bindings = [*TINY, *NO_UPDATES]
     request = plan.Request(
@@ -152,6 +154,7 @@ def offline(env, *bindings, folder="run"):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.thorough
 def test_a_minari_dataset_brings_its_environments_arguments(monkeypatch, tmp_path):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
     env = minari.DataCollector(gymnasium.make("FrozenLake-v1", is_slippery=False))
@@ -172,6 +175,7 @@ def test_a_minari_dataset_brings_its_environments_arguments(monkeypatch, tmp_pat
         offline("FrozenLake-v1", "Environment.kwargs = {}", folder="slippery")
 
 
+@pytest.mark.thorough
 def test_data_are_scored_only_on_their_own_task(caplog):
     bindings = ["import odd_envs", "Levers.pay = (1, 3)", "Environment.kwargs = {'length': 4}"]
     made = new_datasets.at_random("odd_envs:Levers-v0", new_datasets.Amount(9, 0, 2), bindings)
@@ -187,6 +191,7 @@ def test_data_are_scored_only_on_their_own_task(caplog):
     assert "cut off at 2 steps" in caplog.text
 
 
+@pytest.mark.thorough
 def test_an_estimate_that_is_the_score_is_not_made_on_the_training_episodes():
     rng = np.random.default_rng(0)
     rows = [
@@ -204,6 +209,7 @@ def test_an_estimate_that_is_the_score_is_not_made_on_the_training_episodes():
     assert flattered[-1]["weighted_estimate"] > 0.5
 
 
+@pytest.mark.thorough
 def test_sac_with_kl_learns_from_large_observations():
     files = ["gin/sac.gin", "gin/regularizers/kl.gin"]
     bindings = ["Runner.num_iterations = 3", "Runner.training_steps = 600"]

@@ -71,6 +71,7 @@ def test_a_program_that_does_not_compile_as_a_graph_costs_one_line(trial, monkey
     assert caplog.text.count("CUDA graphs failed") == 1
 
 
+@pytest.mark.thorough
 def test_a_graph_that_fails_in_use_is_left_out_on_resuming(trial, monkeypatch):
     def fail(*arguments):
         raise jax.errors.JaxRuntimeError("INTERNAL: CUDA_ERROR_STREAM_CAPTURE_INVALIDATED")

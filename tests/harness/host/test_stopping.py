@@ -102,6 +102,7 @@ def test_results_that_a_full_disk_loses_are_an_error(program):
     assert process.returncode
 
 
+@pytest.mark.thorough
 def test_a_run_saves_when_its_terminal_closes(tmp_path, monkeypatch):
     ours, theirs = pty.openpty()
     popen, terminal = subprocess.Popen, dict.fromkeys(("stdin", "stdout", "stderr"), theirs)

@@ -79,6 +79,7 @@ MARGINS = st.tuples(st.integers(0, 5), st.integers(0, 5))
 )
 @example((2, 21, 21, 32), 4, 64, 2, ((1, 2), (1, 2)), 0.6)
 @example((2, 84, 84, 4), 5, 32, 5, ((0, 0), (0, 0)), 0.3)  # It never reads the last pixels.
+@pytest.mark.thorough
 def test_conv_and_its_gradients(images, size, outputs, stride, padding, zeros):
     arguments = random(images, zeros), random((size, size, images[-1], outputs)), zeros
     found, expected = (

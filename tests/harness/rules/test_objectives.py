@@ -128,6 +128,7 @@ def test_each_estimate_has_the_behaviour_policys_values_as_its_mean(estimate):
         ("reinforce", 1, False),
     ],
 )
+@pytest.mark.thorough
 def test_only_per_decision_reinforce_has_the_true_gradient(kind, gamma, is_unbiased):
     bindings = [f"Objective.kind = '{kind}'", f"Agent.gamma = {gamma}", *BASELINE]
     lab = Enumerated(*bindings)
@@ -216,6 +217,7 @@ def test_a_batch_is_an_even_draw_of_different_episodes():
 
 
 @pytest.mark.parametrize("kind", ["weighted_reinforce", "per_decision_reinforce"])
+@pytest.mark.thorough
 def test_weights_over_a_thousand_steps_stay_finite(kind):
     long = episode(np.ones((1001, 2)), [0] * 1000, [1] * 1000, [1e-3] * 1000)
     agent, data = learner_and_data([long, EPISODES[0]], f"Objective.kind = '{kind}'")

@@ -117,6 +117,7 @@ def test_hl_gauss_spreads_the_scalar_target(reward, sigma):
     np.testing.assert_allclose(head.target(logits, backup)[0], masses / masses.sum(), atol=1e-5)
 
 
+@pytest.mark.thorough
 def test_weight_decay_is_adamws_on_kernels_alone():
     agent, online, target, _ = build("dqn+weight_decay", "WeightDecay.rate = 30")
     plain, *_ = build("dqn")

@@ -15,6 +15,7 @@ from runners import plan
 STEPS = "episode,obs,action,reward\n1,0.5,0,1\n2,0.25,1,{}\n"
 
 
+@pytest.mark.thorough
 def test_metrics_are_rebuilt_and_lost_episodes_are_counted(caplog):
     run = train(Path("run"))
     metrics, episodes = run / "metrics.csv", run / "episodes.csv"
@@ -47,6 +48,7 @@ def test_the_labs_files_are_rebuilt(name):
     assert len((run / name).read_bytes()) == len(whole)
 
 
+@pytest.mark.thorough
 def test_a_finished_run_notices_that_its_dataset_was_edited():
     Path("steps.csv").write_text(STEPS.format(2))
     tiny_data.train("steps.csv", agent="dqn")

@@ -62,6 +62,7 @@ def test_a_stopped_and_extended_batch_equals_an_unbroken_one(monkeypatch):
         api.load(whole)
 
 
+@pytest.mark.thorough
 def test_a_suite_of_tables_reports_errors_and_the_simplex(tmp_path):
     np.savez("three.npz", **ARRAYS, noise=np.full((9, 4, 3), 0.25))
     np.savez("other.npz", **ARRAYS | {"gamma": 0.5}, noise=np.zeros((9, 4, 3)))

@@ -104,6 +104,7 @@ def test_averaging_has_the_iterates_of_explicit_kl(explicit, mdp):
 
 
 @given(mdps(scales=[0.0]))
+@pytest.mark.thorough
 def test_vanishing_kl_is_speedy_q_learning(mdp):
     def bellman(q):
         return mdp.rewards + mdp.gamma * mdp.transitions @ q.max(axis=1)
@@ -123,6 +124,7 @@ def test_vanishing_kl_is_speedy_q_learning(mdp):
 
 
 @given(mdps(gammas=[0.5, 0.8]))
+@pytest.mark.thorough
 def test_munchausen_widens_the_action_gap(mdp):
     mdp = mdp._replace(noise=None)
     widened = run(mdp, unclipped(0.8, 0.5), "exact", 400)

@@ -80,6 +80,7 @@ def compiled(monkeypatch):
     ],
     ids=["reference", "fast", "compiled"],
 )
+@pytest.mark.thorough
 def test_the_replay_is_never_copied_and_nothing_recompiles(files, start, caplog):
     fewer = ["Environment.num_envs = 8", "Agent.update_period = 4"] * ("gin/fast.gin" in files)
     run = start(load(files, [*SMALL, *fewer, "Runner.num_iterations = 4"]))
@@ -94,6 +95,7 @@ def test_the_replay_is_never_copied_and_nothing_recompiles(files, start, caplog)
     assert np.isfinite(run.progress.rows[1]["loss"])
 
 
+@pytest.mark.thorough
 def test_what_unwritten_frames_hold_does_not_matter(start, monkeypatch):
     config, weights = load(["gin/rainbow.gin", "gin/smoke.gin"], SMALL), []
     for junk in (0, 201):
@@ -122,6 +124,7 @@ def test_the_copy_check_notices_a_copy():
     assert copies(write_and_keep_the_old, donate_argnums=0)
 
 
+@pytest.mark.thorough
 def test_an_update_does_not_copy_a_large_kernel(start, compiled):
     finish_iteration(
         start(tiny_config("MLPTorso.layer_sizes = (600,)", "Network.hidden_units = 400"))
@@ -220,6 +223,7 @@ def test_python_environments_step_at_the_same_time_each_in_one_thread(start, mon
 
 
 @pytest.mark.parametrize("env", ["Walk-v0", "CartPole-v1"])
+@pytest.mark.thorough
 def test_results_do_not_depend_on_how_time_is_sliced(env, start, monkeypatch):
     results, seat = [], Seat()
     for seconds in (0, 100):
@@ -320,6 +324,7 @@ def test_without_jit_a_debugger_stops_in_the_loss_and_sees_values(env, monkeypat
         assert seen[0][0] + 1 <= 7  # The command calls `api.train`, and the last frame the loss.
 
 
+@pytest.mark.thorough
 def test_a_cache_that_cannot_be_written_costs_one_line():
     Path("file").write_text("")
     code, output = command(

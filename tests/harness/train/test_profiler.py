@@ -8,6 +8,7 @@ from harness.train import profiler
 
 
 @pytest.mark.parametrize("env", ["Walk-v0", "CartPole-v1"])
+@pytest.mark.thorough
 def test_a_profile_has_its_parts_and_a_trace_and_changes_nothing(env, tmp_path, monkeypatch):
     monkeypatch.setattr(profiler, "SECONDS_PER_PART", 0)
     monkeypatch.setattr(profiler, "TIMED_SECONDS", 0)

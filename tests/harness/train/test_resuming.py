@@ -38,6 +38,7 @@ def finished(unbroken, run):
     return Path(shutil.copytree(unbroken, run))
 
 
+@pytest.mark.thorough
 def test_signals_and_crashes_in_training_and_evaluation(run, tmp_path, monkeypatch):
     monkeypatch.setattr(players, "SLICE_SECONDS", 0)
     monkeypatch.setattr(frames, "CHUNK_BYTES", 100)
@@ -60,6 +61,7 @@ def test_signals_and_crashes_in_training_and_evaluation(run, tmp_path, monkeypat
         ),
     ],
 )
+@pytest.mark.thorough
 def test_an_extended_run_equals_one_that_was_always_that_long(env, run, tmp_path):
     options = {"agent": "m_iqn", "env": env}
     bindings = ("Runner.max_steps_per_episode = 50", *RICH[: 1 if env == "Breakout" else 3])
@@ -69,6 +71,7 @@ def test_an_extended_run_equals_one_that_was_always_that_long(env, run, tmp_path
     assert "Runner.num_iterations = 3" in (run / "config.gin").read_text()
 
 
+@pytest.mark.thorough
 def test_a_kill_at_each_file_operation_of_a_save(unbroken, tmp_path, monkeypatch):
     """Copies the folder before each rename and deletion, as a kill there would leave it."""
     run, moments = train(tmp_path / "run", "Runner.num_iterations = 2"), []

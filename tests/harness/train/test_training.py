@@ -50,6 +50,7 @@ def test_the_run_folder(tmp_path):
     ]
 
 
+@pytest.mark.thorough
 def test_default_folders_tell_settings_and_seeds_apart(tmp_path):
     runs = [
         train(None, label="../up"),
@@ -63,6 +64,7 @@ def test_default_folders_tell_settings_and_seeds_apart(tmp_path):
     assert train(None, "Runner.num_iterations = 4", label="../up") == runs[0]
 
 
+@pytest.mark.thorough
 def test_copies_keep_their_episodes_apart_and_resets_count_toward_nothing(tmp_path):
     bindings = [
         "Environment.num_envs = 2",
@@ -103,6 +105,7 @@ def test_the_logged_loss_is_the_iterations_own_mean(tmp_path):
     ("env", "copies"),  # With 15 copies, ticks have one update and two by turns.
     [*(("Walk-v0", n) for n in (1, 3, 15, 25)), ("CartPole-v1", 3), ("CartPole-v1", 15)],
 )
+@pytest.mark.thorough
 def test_updates_and_refreshes_do_not_depend_on_copies_or_resuming(env, copies, tmp_path):
     bindings = [
         "Agent.target_update_period = 501",
@@ -127,6 +130,7 @@ def test_short_episodes_get_no_extra_weight_in_evaluation(tmp_path):
 
 
 @pytest.mark.parametrize("env", ["Walk-v0", "CartPole-v1"])
+@pytest.mark.thorough
 def test_evaluation_does_not_change_training(env, tmp_path):
     off = train(tmp_path / "off", env=env)
     on = train(tmp_path / "on", "Runner.evaluation_steps = 50", env=env)
