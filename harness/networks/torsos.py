@@ -40,6 +40,8 @@ class DataEfficientTorso:
         if min(x.shape[1:3]) < 25:
             message = f"DataEfficientTorso needs frames of at least 25×25, not {x.shape[1:3]}."
             raise SettingError(message, "Network.torso")
+        # Each output sees its own 25×25 square. Pixels past the last one would only cost time.
+        x = x[:, : x.shape[1] // 25 * 25, : x.shape[2] // 25 * 25]
         for channels in (32, 64):
             x = relu(Conv(channels, 5, kernel_init, stride=5, padding="VALID")(x))
         return x

@@ -6,6 +6,7 @@ import numpy as np
 import numpy_der
 import optax
 import pytest
+from flax import linen as nn
 from tiny_runs import assert_same_run, tiny_config, train
 
 from analysis import api as analysis
@@ -17,6 +18,7 @@ from harness.data.replay import Batch, Replay
 from harness.envs import atari
 from harness.envs.step import Spec
 from harness.errors import UserError
+from harness.networks.torsos import DataEfficientTorso
 from harness.storage import logs
 from harness.storage.checkpoints import CheckpointStore
 from runners import plan
@@ -55,6 +57,21 @@ def some_batch(spec, stack=1, weights=(1, 1, 1, 1)):
     rewards, discounts = np.float32([1, -1, 0, 3]), np.float32([0.8, 0, 0.8, 0.9])
     s_tm1, s_t, weights = *(x.astype(spec.frame_dtype) for x in (s_tm1, s_t)), np.float32(weights)
     return Batch(s_tm1, np.array([0, 1, 2, 1]), rewards, discounts, s_t, weights, np.arange(4))
+
+
+@pytest.mark.parametrize("size", [(25, 49), (84, 50)])
+def test_ders_torso_equals_plain_convolutions_of_the_whole_frame(size):
+    class Features(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            return DataEfficientTorso()(x, nn.initializers.lecun_normal())
+
+    x = np.random.default_rng(0).random((2, *size, 4), np.float32)
+    found, variables = jax.jit(Features().init_with_output)(KEY, x)
+    for layer in variables["params"].values():
+        plain = nn.Conv(len(layer["bias"]), (5, 5), strides=5, padding="VALID")
+        x = nn.relu(plain.apply({"params": layer}, x))
+    np.testing.assert_allclose(found, x, atol=1e-5)
 
 
 @pytest.mark.thorough
