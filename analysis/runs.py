@@ -23,6 +23,13 @@ class Origin(enum.StrEnum):
     PUBLISHED_MEANS = "published"
 
 
+PUBLISHERS = {
+    Origin.REGRL: "regrl's",
+    Origin.DOPAMINE: "Dopamine's",
+    Origin.PUBLISHED_MEANS: "Atari 100k's",
+}
+
+
 class State(enum.StrEnum):
     FINISHED = "finished"
     UNFINISHED = "unfinished"
@@ -82,6 +89,11 @@ class Run:
     def is_imported(self) -> bool:
         """Whether it comes from another tool or a paper, and so lacks its settings."""
         return self.origin not in (Origin.FOLDER, Origin.REGRL)
+
+    @property
+    def is_published(self) -> bool:
+        """Whether it is one of the baselines that users set beside their own runs."""
+        return self.origin in PUBLISHERS
 
     @property
     def is_published_mean(self) -> bool:

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterable, Sequence
 
-from analysis.runs import Note, Origin, Run, Topic
+from analysis.runs import Note, Run, Topic
 from harness.errors import UserError
 from harness.host import seed_lists
 
@@ -27,8 +27,7 @@ def text(seeds: Iterable[int]) -> str:
 
 def of(run: Run) -> int | None:
     """None if a choice of seeds does not apply: the run is published, or states no seed."""
-    is_published = run.origin in (Origin.DOPAMINE, Origin.REGRL)
-    return int(run.seed) if run.seed.isdecimal() and not is_published else None
+    return int(run.seed) if run.seed.isdecimal() and not run.is_published else None
 
 
 def present(runs: Iterable[Run]) -> frozenset[int]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from analysis import identity
 from analysis.references import Reference
-from analysis.runs import Note, Origin, Run, Topic
+from analysis.runs import PUBLISHERS, Note, Origin, Run, Topic
 from harness.envs import games
 from harness.errors import UserError
 from harness.host.console import count_text
@@ -20,11 +20,6 @@ _REFERENCE = re.compile(r"(avg|average)?(random|human|reference)(play|agent|poli
 _ENDS = {"random": "random", "reference": "good"}  # Human scores come from our own table.
 
 _WITH_PHASES = (Origin.FOLDER, Origin.REGRL, Origin.DOPAMINE_LOGS)
-_PUBLISHERS = {
-    Origin.REGRL: "regrl's",
-    Origin.DOPAMINE: "Dopamine's",
-    Origin.PUBLISHED_MEANS: "Atari 100k's",
-}
 SCORES = {"train": "train_return", "eval": "eval_return", "estimate": "weighted_estimate"}
 
 
@@ -110,7 +105,7 @@ def on_games(runs: list[Run], envs: Sequence[str]) -> list[Run]:
     spelt = (name if name in known or not (g := games.find(name)) else g.name for name in envs)
     if chosen := {identity.match(name, known, "environment") for name in spelt}:
         return [run for run in runs if run.game in chosen or run.task.name in chosen]
-    own = [run for run in runs if run.origin not in _PUBLISHERS]
+    own = [run for run in runs if not run.is_published]
     own = own or [run for run in runs if run.origin == Origin.REGRL] or runs
     chosen, environments = {run.game for run in own}, {run.task.name for run in own}
     # Our runs stay even on another form of the environment, so that the report says how it differs.
@@ -119,7 +114,7 @@ def on_games(runs: list[Run], envs: Sequence[str]) -> list[Run]:
         for run in runs
         if run.game in chosen or (run.origin == Origin.REGRL and run.task.name in environments)
     ]
-    for origin, whose in _PUBLISHERS.items():
+    for origin, whose in PUBLISHERS.items():
         before, after = ({r.agent for r in some if r.origin == origin} for some in (runs, narrowed))
         if lost := len(before - after):
             raise UserError(f"{whose} {count_text(lost, 'agent')} played none of these games.")
