@@ -132,11 +132,16 @@ def test_the_command_reports_each_shipped_study(tmp_path, name):
 
 
 @pytest.mark.parametrize(
-    ("name", "shared"), [("minatar_study", ["minatar_study"]), ("minatar_dqn", [])]
+    ("name", "shared", "bindings"),
+    [
+        ("minatar_study", ["minatar_study"], []),
+        ("minatar_dqn", [], []),
+        ("atari100k", [], ["Runner.evaluation_episodes = 20"]),
+    ],
 )
-def test_todays_gin_files_give_the_settings_of_the_stored_runs(name, shared):
+def test_todays_gin_files_give_the_settings_of_the_stored_runs(name, shared, bindings):
     """If a default changes, the manual's command no longer repeats the study."""
     for run in {run.agent: run for run in baselines.read(name)}.values():
         stems = [*run.agent.removesuffix(baselines.SUFFIX).split("+"), *shared]
-        config = load([shipped.BY_STEM[stem] for stem in stems], [], env=run.game)
+        config = load([shipped.BY_STEM[stem] for stem in stems], bindings, env=run.game)
         assert run.settings.items() <= config.completed().settings.items()
