@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import tiny_runs
 
+from analysis import api as analysis
 from harness import api
 from harness.config import reference
 from harness.storage import logs
@@ -42,6 +43,17 @@ def test_the_readmes_term_trains(tmp_path, monkeypatch):
     ]
     plain, widened = (logs.read_metrics(folder)[-1]["action_gap"] for folder in folders)
     assert widened == pytest.approx(2 * plain, rel=0.05)  # 1 / (1 − 0.5)
+
+
+def test_the_scores_on_atari_100k_are_those_of_the_stored_runs():
+    comparison, agents = analysis.compare(regrl="atari100k", atari100k=True), ["der (regrl)", "DER"]
+    page = (ROOT / "docs/results.md").read_text()
+    for game, (ours, published) in comparison.game_table("mean")[agents].iterrows():
+        assert re.search(rf"\| {game} \| {ours:,.0f} \| \S+ \| {published:,.0f} \|", page), game
+    means = comparison.aggregates.query("metric == 'mean'").set_index("agent").value[agents]
+    ours, published = (f"{mean:.3f}" for mean in means)
+    assert f"| {ours} | | {published} |" in page
+    assert f"{ours} against the published {published}" in (ROOT / "README.md").read_text()
 
 
 def test_the_settings_page_is_the_generated_one():
