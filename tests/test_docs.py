@@ -48,8 +48,9 @@ def test_the_readmes_term_trains(tmp_path, monkeypatch):
 def test_the_scores_on_atari_100k_are_those_of_the_stored_runs():
     comparison, agents = analysis.compare(regrl="atari100k", atari100k=True), ["der (regrl)", "DER"]
     page = (ROOT / "docs/results.md").read_text()
-    for game, (ours, published) in comparison.game_table("mean")[agents].iterrows():
-        assert re.search(rf"\| {game} \| {ours:,.0f} \| \S+ \| {published:,.0f} \|", page), game
+    for game, scores in comparison.game_table("mean")[agents].iterrows():
+        ours, published = (f"{x:,.1f}" if abs(x) < 100 else f"{x:,.0f}" for x in scores)
+        assert re.search(rf"\| {game} \| {ours} \| \S+ \| {published} \|", page), game
     means = comparison.aggregates.query("metric == 'mean'").set_index("agent").value[agents]
     ours, published = (f"{mean:.3f}" for mean in means)
     assert f"| {ours} | | {published} |" in page
